@@ -1,0 +1,1 @@
+"""A self-hosted recommender that learns from a Kafka stream."""

@@ -1,0 +1,3 @@
+from tidefeed.cli.main import main
+
+main()

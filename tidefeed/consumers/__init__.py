@@ -1,0 +1,1 @@
+"""Intake, scorer and trainer: thin Kafka loops."""

@@ -1,0 +1,1 @@
+"""Events, records, settings, topics and the client."""

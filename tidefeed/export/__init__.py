@@ -1,0 +1,1 @@
+"""From torch networks to ONNX bundles."""

@@ -1,0 +1,1 @@
+"""Profiles, the catalogue, snapshots and the join. No torch, no Kafka."""

@@ -1,0 +1,1 @@
+"""The simulator, log converters, and drivers that play events through tidefeed."""

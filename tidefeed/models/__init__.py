@@ -1,0 +1,1 @@
+"""Networks and learning. Nothing here knows of Kafka."""

@@ -1,0 +1,1 @@
+"""Policies, retrieval, exploration and the model store. No torch, no Kafka."""
