@@ -1,0 +1,163 @@
+"""From a producer's bytes to a checked event with string ids and a time in seconds."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import msgspec
+
+from tidefeed.core.errors import InvalidEventError
+from tidefeed.core.events import (
+    DEFAULT_SURFACE,
+    MAX_FEATURES,
+    MAX_RECORD_BYTES,
+    TOPIC_OF,
+    UNSET_TIME,
+    UNSUPPORTED,
+    AnyEvent,
+    Click,
+    Event,
+    Features,
+    Impression,
+    Item,
+    Request,
+    User,
+)
+from tidefeed.core.times import format_time, parse_time
+
+E = TypeVar("E", bound=Event)
+
+MAX_AHEAD_S = 300
+_LARGEST_NUMBER = 1e19  # above any 64-bit count: larger values are sentinels or faults
+_DECODERS: dict[Any, Any] = {kind: msgspec.json.Decoder(kind) for kind in (*TOPIC_OF, AnyEvent)}
+_ID_FIELDS = {kind: [name for name in kind.__struct_fields__ if name.endswith("_id")] for kind in TOPIC_OF}
+
+
+class Parser:
+    """Reads events for a deployment with these surfaces and kinds of click."""
+
+    def __init__(self, surfaces: Collection[str], kinds: Collection[str]) -> None:
+        self._surfaces = surfaces
+        self._kinds = kinds
+
+    def record(self, kind: type[E], raw: bytes, arrived: float) -> E:
+        """One record of a topic. `arrived` is the broker's time, which stands in for a missing `ts`."""
+        event: E = _decode(kind, raw)
+        event.ts = arrived if event.ts == UNSET_TIME else parse_time(event.ts)
+        if event.ts > arrived + MAX_AHEAD_S:
+            raise InvalidEventError(
+                f"ts {format_time(event.ts)} is more than five minutes ahead of {format_time(arrived)}; "
+                "check the producer's clock"
+            )
+        self._normalise(event)
+        return event
+
+    def line(self, raw: bytes) -> AnyEvent:
+        """One line of an event file, where `type` and `ts` are required."""
+        event: AnyEvent = _decode(AnyEvent, raw)
+        if event.ts == UNSET_TIME:
+            raise InvalidEventError("ts is missing; in a file every event needs one")
+        event.ts = parse_time(event.ts)
+        self._normalise(event)
+        return event
+
+    def _normalise(self, event: Event) -> None:
+        for name in _ID_FIELDS[type(event)]:
+            if type(value := getattr(event, name)) is int:
+                setattr(event, name, str(value))
+        for name in UNSUPPORTED.get(type(event), ()):
+            if getattr(event, name) not in (None, []):
+                raise InvalidEventError(f"{name} is not supported by this version of tidefeed; leave it out")
+        match event:
+            case Request():
+                self._check_surface(event.surface)
+                _check_features(event.context, "context")
+                event.exclude = list(map(str, event.exclude))
+                if event.candidates:
+                    event.candidates = list(dict.fromkeys(map(str, event.candidates)))
+            case Impression():
+                self._check_surface(event.surface)
+                _check_features(event.context, "context")
+                event.items = list(map(str, event.items))
+                if event.positions is not None and len(event.positions) != len(event.items):
+                    raise InvalidEventError(
+                        f"{len(event.positions)} positions for {len(event.items)} items; give one for each"
+                    )
+            case Click():
+                if event.kind not in self._kinds:
+                    raise InvalidEventError(
+                        f'kind "{event.kind:.60}" has no reward; use one of {", ".join(self._kinds)}, '
+                        "or add it to [learning.rewards]"
+                    )
+                if event.request_id is None and event.user_id is None:
+                    raise InvalidEventError("a click needs a request_id, a user_id or both")
+            case Item():
+                _check_features(event.features, "features")
+                if event.published_at is not None:
+                    event.published_at = parse_time(event.published_at, "published_at")
+                if event.expires_at is not None:
+                    event.expires_at = parse_time(event.expires_at, "expires_at")
+            case User():
+                _check_features(event.features, "features")
+                event.history = list(map(str, event.history))
+
+    def _check_surface(self, surface: str | None) -> None:
+        if surface is not None and surface not in self._surfaces:
+            raise InvalidEventError(
+                f'surface "{surface:.60}" is not in the settings, which have {", ".join(self._surfaces)}'
+            )
+
+
+def _decode(kind: Any, raw: bytes) -> Any:
+    if not raw:
+        raise InvalidEventError("the record is empty; send one JSON object")
+    if len(raw) > MAX_RECORD_BYTES:
+        raise InvalidEventError(f"the record has {len(raw):,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+    try:
+        try:
+            return _DECODERS[kind].decode(raw)
+        except msgspec.ValidationError:
+            # null means absent. Few records have one, so only those pay for a second pass.
+            return msgspec.convert(_without_nulls(msgspec.json.decode(raw)), kind)
+    except msgspec.ValidationError as error:
+        raise InvalidEventError(f"{str(error):.300}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidEventError(f"not UTF-8 JSON (which has no NaN or Infinity): {error}") from None
+    except RecursionError:
+        raise InvalidEventError("the JSON is nested too deeply") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
+    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _check_features(features: Features, field: str) -> None:
+    count = len(features)
+    for name, value in features.items():
+        if isinstance(value, list):
+            count += len(value) - 1
+        elif isinstance(value, float) and abs(value) > _LARGEST_NUMBER:
+            raise InvalidEventError(
+                f"{field}.{name:.60} is {value:g}; numbers must lie within ±{_LARGEST_NUMBER:g}"
+            )
+    if count > MAX_FEATURES:
+        raise InvalidEventError(f"{field} has {count} values; the limit is {MAX_FEATURES}")
+
+
+class _Address(msgspec.Struct):
+    request_id: Any = None
+    user_id: Any = None
+    surface: Any = None
+
+
+def address_of(raw: bytes) -> tuple[str | None, str | None, str]:
+    """The request id, user id and surface of a record, as far as they can be read, valid or not."""
+    try:
+        address = msgspec.json.decode(raw, type=_Address)
+    except (ValueError, RecursionError):
+        return None, None, DEFAULT_SURFACE
+    request_id, user_id, surface = (
+        str(value) if type(value) in (str, int) else None for value in msgspec.structs.astuple(address)
+    )
+    return request_id, user_id, surface or DEFAULT_SURFACE

@@ -1,0 +1,61 @@
+"""What every role's main loop shares: a stop flag, heartbeats and a watchdog."""
+
+import faulthandler
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tidefeed.core.admin import Admin
+from tidefeed.core.codec import encode
+from tidefeed.core.kafka import Sender
+from tidefeed.core.records import Heartbeat
+from tidefeed.core.settings import Settings
+
+HEARTBEAT_S = 1.0
+STALLED_AFTER_S = 120
+
+
+def worker_name(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}"
+
+
+class Every:
+    """True at most once in a period."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._next = 0.0
+
+    def __call__(self) -> bool:
+        now = time.monotonic()
+        if now < self._next:
+            return False
+        self._next = now + self._seconds
+        return True
+
+
+class Worker:
+    def __init__(self, role: str, settings: Settings) -> None:
+        self.role = role
+        self.settings = settings
+        self.running = True
+        self.admin = Admin(settings.kafka)
+        self.admin.ensure_topics()
+        self.sender = Sender(settings.kafka)
+        self._heartbeat_due = Every(HEARTBEAT_S / 4 if settings.driven_clock else HEARTBEAT_S)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._stop)
+
+    def _stop(self, *_: Any) -> None:
+        self.running = False
+
+    def beat(self, report: Callable[[], dict[str, Any]] = lambda: {"ready": False}) -> None:
+        """Call from the main loop. One that stops calling is ended, with its stack in the log."""
+        if self._heartbeat_due():
+            faulthandler.dump_traceback_later(STALLED_AFTER_S, exit=True)
+            beat = Heartbeat(self.role, worker_name(os.getpid()), driven=self.settings.driven_clock, **report())
+            self.sender.send("health", encode(beat))
+            self.sender.poll()

@@ -1,0 +1,165 @@
+"""How often each item was shown and clicked, over DRN's five windows.
+
+A window is an exponential decay with that time constant. Unlike a hard window it needs no event list, and
+sums in any order.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from msgspec import Struct
+
+from tidefeed.core.codec import Array, Decoder
+from tidefeed.core.times import DAY, HOUR
+
+WINDOWS = np.array([HOUR, 6 * HOUR, DAY, 7 * DAY, 365 * DAY], np.float32)
+CLICKED, SHOWN = slice(0, 5), slice(5, 10)
+KEPT_S = 30 * DAY
+_RATES = np.tile(-1 / WINDOWS, 2)
+_BLOCK_ITEMS = 2000
+_LOG_SLACK = 50_000
+
+
+def decayed(counts: Array, elapsed: Array) -> Array:
+    """counts [..., 10] after elapsed [...] seconds. Time never runs backwards."""
+    return counts * np.exp(np.maximum(elapsed, 0).astype(counts.dtype)[..., None] * _RATES)
+
+
+def grown(array: Array, rows: int) -> Array:
+    """The array itself, or a copy with zeros added, with room for `rows`."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class Block(Struct, array_like=True):
+    """One partition's whole counts for some items. They are not increments, so a repeat does no harm."""
+
+    as_of: float  # when the latest feedback in it arrived
+    items: list[str]
+    last: Array  # [n] the time that the counts are decayed to
+    counts: Array  # [n, 10]
+
+
+decode_block = Decoder[Block](Block)
+
+
+class Tally:
+    """Counts the feedback of one partition's users, and writes it as a log of numbered blocks.
+
+    Changed items are appended. Once the log is much longer than the items, all of them are written again from
+    number 0, and topic compaction by number does the rest. That takes one record for a whole checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self._rows: dict[str, int] = {}
+        self._last: Array = np.zeros(0)
+        self._counts: Array = np.zeros((0, 10))
+        self._pending: list[tuple[list[str], float, float, float]] = []
+        self._as_of = 0.0
+        self._number = self._logged = 0
+
+    def add(self, items: list[str], ts: float, at: float, *, clicked: float = 0, shown: float = 0) -> None:
+        self._pending.append((items, ts, clicked, shown))
+        self._as_of = max(self._as_of, at)
+
+    def restore(self, number: int, block: Block) -> None:
+        rows = self._locate(block.items)
+        self._last[rows], self._counts[rows] = block.last, block.counts
+        self._as_of = max(self._as_of, block.as_of)
+        self._logged = (self._logged if number else 0) + self._cost(block.items)
+        self._number = number + 1
+
+    def drain(self) -> Iterator[tuple[int, Block]]:
+        if not self._pending:
+            return
+        changed = self._apply_pending()
+        if self._logged > 2 * len(self._rows) + _LOG_SLACK:
+            changed = self._drop_idle()
+            self._number = self._logged = 0
+        for start in range(0, len(changed), _BLOCK_ITEMS):
+            items = changed[start : start + _BLOCK_ITEMS]
+            rows = self._locate(items)
+            yield self._number, Block(self._as_of, items, self._last[rows], self._counts[rows].astype(np.float32))
+            self._number += 1
+            self._logged += self._cost(items)
+
+    @staticmethod
+    def _cost(items: list[str]) -> int:
+        return len(items) + 10
+
+    def _locate(self, items: Iterable[str]) -> Array:
+        rows = self._rows
+        found = np.array([rows.setdefault(item, len(rows)) for item in items], np.intp)
+        self._last, self._counts = grown(self._last, len(rows)), grown(self._counts, len(rows))
+        return found
+
+    def _apply_pending(self) -> list[str]:
+        pending, self._pending = self._pending, []
+        items = [item for batch in pending for item in batch[0]]
+        facts = np.repeat([batch[1:] for batch in pending], [len(batch[0]) for batch in pending], axis=0)
+        rows, ts = self._locate(items), facts[:, 0]
+        before = self._last[rows]
+        np.maximum.at(self._last, rows, ts)
+        last = self._last[rows]
+        self._counts[rows] = decayed(self._counts[rows], last - before)
+        np.add.at(self._counts, rows, decayed(np.repeat(facts[:, 1:], 5, axis=1), last - ts))
+        return list(dict.fromkeys(items))
+
+    def _drop_idle(self) -> list[str]:
+        live = np.flatnonzero(self._last[: len(self._rows)] > self._last.max() - KEPT_S)
+        items = np.array(list(self._rows), object)[live].tolist()
+        self._rows = {item: row for row, item in enumerate(items)}
+        self._last, self._counts = self._last[live], self._counts[live]
+        return items
+
+
+class Counters:
+    """The sum over partitions, by catalogue row.
+
+    Two older generations are kept, so that a request which is scored or joined late still sees counts from
+    before it arrived.
+    """
+
+    def __init__(self, partitions: int, generation_s: float) -> None:
+        self._generation_s = generation_s
+        self._as_of = 0.0
+        self._parts: Array = np.zeros((0, partitions, 10), np.float32)
+        self._parts_last: Array = np.zeros((0, partitions))
+        self._counts: Array = np.zeros((0, 3, 10), np.float32)  # newest generation first
+        self._times: Array = np.zeros((0, 3, 2))  # decayed to, as of
+
+    def reserve(self, rows: int) -> None:
+        self._parts, self._parts_last = grown(self._parts, rows), grown(self._parts_last, rows)
+        self._counts, self._times = grown(self._counts, rows), grown(self._times, rows)
+
+    def clear(self, rows: Array) -> None:
+        for array in (self._parts, self._parts_last, self._counts, self._times):
+            array[rows] = 0
+
+    def apply(self, partition: int, rows: Array, block: Block) -> None:
+        self._parts[rows, partition], self._parts_last[rows, partition] = block.counts, block.last
+        as_of = self._times[rows, 0, 1]
+        aged = rows[as_of // self._generation_s < block.as_of // self._generation_s]
+        self._counts[aged, 1:], self._times[aged, 1:] = self._counts[aged, :2], self._times[aged, :2]
+        parts_last = self._parts_last[rows]
+        last = parts_last.max(axis=1)
+        self._counts[rows, 0] = decayed(self._parts[rows], last[:, None] - parts_last).sum(axis=1)
+        self._times[rows, 0, 0], self._times[rows, 0, 1] = last, np.maximum(as_of, block.as_of)
+        self._as_of = max(self._as_of, block.as_of)
+
+    def last_counted(self, rows: Array) -> Array:
+        return self._times[rows, 0, 0]
+
+    def read(self, rows: Array, ts: float, at: float) -> Array:
+        """[n, 10] counts at `ts`, free of any feedback that arrived from `at` on."""
+        if at > self._as_of:
+            counts, last = self._counts[rows, 0], self._times[rows, 0, 0]
+        else:
+            early = self._times[rows, :, 1] < at  # [n, 3]
+            generation = early.argmax(axis=1)
+            counts = self._counts[rows, generation] * early.any(axis=1)[:, None]
+            last = self._times[rows, generation, 0]
+        return np.maximum(decayed(counts, ts - last), 0)

@@ -1,0 +1,94 @@
+"""All that is known of one request, and how it reads as a list of shown items with rewards."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+from msgspec import Struct
+
+from tidefeed.core.events import Features
+from tidefeed.features.snapshot import MAX_TAUGHT
+
+UNPLACED = 1 << 30  # the order of an item that only a click has shown
+
+# Compared as tuples, so that the earliest sighting wins whatever the order of arrival.
+Sighting = tuple[float, int, int, float]  # ts, order in its impression, stated position or -1, arrival
+
+
+class Served(Struct, array_like=True, gc=False):
+    """A decision, less its snapshot."""
+
+    ts: float
+    at: float
+    items: list[str]
+    propensities: list[float]
+    credits: list[float | None]
+    duel: int
+    snapped: bool  # the scorer's snapshot is held, and covers the first MAX_TAUGHT items
+
+
+class Join(Struct, array_like=True, tag="join", gc=False):
+    user: str
+    request_id: str
+    last_at: float
+    surface: str | None = None
+    context: Features = {}
+    served: Served | None = None
+    shown: dict[str, Sighting] = {}
+    clicks: dict[tuple[str, str], tuple[float, float]] = {}  # (item, kind) → ts, arrival
+    opened: float | None = None  # when the first item was shown, by arrival
+    foreign: bool = False  # ranked by someone else, or answered twice in different ways
+    ignored: bool = False  # over the user's limit: counted, but never a transition
+    closes: float | None = None  # when the next revision is due
+    held_until: float | None = None  # when the snapshot is let go, leaving only enough to spot repeats
+    earlier: bool = False  # an earlier profile is held, from which to build a snapshot
+    built: list[str] = []  # the items of a snapshot that the join built
+    revisions: int = 0
+    next: str | None = None
+
+    def times(self) -> tuple[float, float]:
+        """The request's `ts` and arrival. Its own feedback bounds both, so none of it can be an input."""
+        known = [(sighting[0], sighting[3]) for sighting in self.shown.values()]
+        known += self.clicks.values()
+        if self.served:
+            known.append((self.served.ts, self.served.at))
+        return min(ts for ts, _ in known), min(at for _, at in known)
+
+    def snapped_items(self) -> list[str]:
+        if self.built or not (self.served and self.served.snapped):
+            return self.built
+        return self.served.items[:MAX_TAUGHT]
+
+    def layout(self, until: float) -> tuple[list[str], list[int], list[int | None]]:
+        """The items that arrived by `until`, their slots, and for each the slot we served it in.
+
+        The last is None unless the item was shown just where we put it, in a list that was wholly ours.
+        """
+        seen = sorted((s, item) for item, s in self.shown.items() if s[3] <= until)
+        ours = self.served if self.served and not self.foreign else None
+        place = {item: slot for slot, item in enumerate(ours.items)} if ours else {}
+        trusted = all(item in place for _, item in seen) and all(
+            place[a] < place[b] or s[0] != t[0] or t[1] == UNPLACED or t[2] >= 0 for (s, a), (t, b) in pairwise(seen)
+        )
+        slotted = sorted(
+            (s[2] if s[2] >= 0 else place[item] if trusted else order, item) for order, (s, item) in enumerate(seen)
+        )[:MAX_TAUGHT]
+        return (
+            [item for _, item in slotted],
+            [slot for slot, _ in slotted],
+            [slot if trusted and place[item] == slot else None for slot, item in slotted],
+        )
+
+    def kinds(self, items: list[str], until: float) -> list[list[str]]:
+        found: dict[str, list[str]] = {}
+        for (item, kind), (_, at) in sorted(self.clicks.items()):
+            if at <= until:
+                found.setdefault(item, []).append(kind)
+        return [found.get(item, []) for item in items]
+
+
+def reward(kinds: list[str], rewards: Mapping[str, float]) -> float:
+    """A skip is worth 0. Of several reactions the best counts, unless one of them is negative."""
+    if not kinds:
+        return 0.0
+    values = [rewards.get(kind, 0.0) for kind in kinds]
+    return min(values) if min(values) < 0 else max(values)

@@ -1,0 +1,51 @@
+"""What is known of one user. Entries carry their times, so the profile can be read as of an earlier moment."""
+
+from bisect import bisect_left, bisect_right
+
+from msgspec import Struct, field
+
+from tidefeed.features.activeness import Visits
+
+TRAIL_LENGTH = 50
+
+
+class Trail(Struct, array_like=True, gc=False):
+    """The latest items of some kind, ordered by time and then id, whatever order they came in."""
+
+    times: list[float] = []
+    items: list[str] = []
+    older: int = 0  # how many have fallen off
+
+    def add(self, ts: float, items: list[str]) -> None:
+        first, last = bisect_left(self.times, ts), bisect_right(self.times, ts)
+        self.items[first:last] = sorted(self.items[first:last] + items)
+        self.times[first:first] = [ts] * len(items)
+        if (extra := len(self.items) - TRAIL_LENGTH) > 0:
+            del self.times[:extra], self.items[:extra]
+            self.older += extra
+
+    def remove(self, ts: float, item: str) -> None:
+        for index in range(bisect_left(self.times, ts), bisect_right(self.times, ts)):
+            if self.items[index] == item:
+                del self.times[index], self.items[index]
+                return
+        self.older -= 1
+
+    def before(self, ts: float) -> "Trail":
+        if not self.times or self.times[-1] < ts:
+            return self
+        count = bisect_left(self.times, ts)
+        return Trail(self.times[:count], self.items[:count], self.older if count else 0)
+
+
+class Profile(Struct, array_like=True, tag="profile", gc=False):
+    traits: bytes = b""  # tokens of the user's own features
+    history: list[str] = []  # clicks from before tidefeed, without times
+    clicks: Trail = field(default_factory=Trail)
+    shown: Trail = field(default_factory=Trail)
+    visits: Visits = field(default_factory=Visits)
+    as_of: float = 0.0  # when the latest feedback in it arrived
+    burst: tuple[int, int] = (0, 0)  # a click window's number, and the lists shown in it
+    forgotten: bool = False
+    forget_ts: float = -1.0  # of the latest `forget`, true or false
+    erased_until: float = -1.0  # events up to this time are dropped

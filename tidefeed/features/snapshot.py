@@ -1,0 +1,118 @@
+"""The facts behind one ranking. Serving and training both compute a model's inputs from this alone."""
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tidefeed.core.codec import Array, Decoder, encode
+from tidefeed.core.events import Features
+from tidefeed.core.settings import ActivenessSettings
+from tidefeed.core.times import DAY
+from tidefeed.features.catalogue import Catalogue
+from tidefeed.features.profile import TRAIL_LENGTH, Profile
+from tidefeed.features.tokens import PROPERTIES, feature_tokens
+
+MAX_TAUGHT = 200  # items of one list that reach the trainer
+_UNDATED_AGE = 30 * DAY  # `history` has no times, so it counts in the longest window only
+
+
+class Snapshot(Struct, gc=False):
+    ts: float
+    tokens: bytes  # the user's features and the context
+    activeness: float
+    clicks: int  # the trail holds this many clicks, then the items shown; each part is oldest first
+    older: tuple[int, int]  # clicks and shown items that have left the trail
+    trail_ages: Array  # [h] seconds
+    trail: Array  # [h, PROPERTIES]
+    properties: Array  # [n, PROPERTIES]
+    item_tokens: Array  # [n] bytes
+    ages: Array  # [n] seconds since publication, NaN if unknown
+    counts: Array  # [n, 10]
+    serials: Array | None = None  # [n] keys for a scorer's cache; not stored
+
+    def select(self, picks: Array | list[int]) -> "Snapshot":
+        """The same state with fewer candidates."""
+        index = np.asarray(picks, np.intp)
+        return Snapshot(
+            self.ts,
+            self.tokens,
+            self.activeness,
+            self.clicks,
+            self.older,
+            self.trail_ages,
+            self.trail,
+            self.properties.take(index, 0),
+            self.item_tokens.take(index),
+            self.ages.take(index),
+            self.counts.take(index, 0),
+        )
+
+    def after_feedback(self, clicked: Array) -> "Snapshot":
+        """A guess at the next state: the same moment, with these candidates clicked."""
+        new, cut = self.properties[clicked], self.clicks
+        first = max(0, cut + len(new) - TRAIL_LENGTH)
+        return replace(
+            self,
+            clicks=cut + len(new) - first,
+            older=(self.older[0] + first, self.older[1]),
+            trail_ages=np.insert(self.trail_ages, [cut] * len(new), 0)[first:] if len(new) else self.trail_ages,
+            trail=np.concatenate([self.trail[:cut], new, self.trail[cut:]])[first:],
+        )
+
+    def pack(self) -> bytes:
+        arrays = [array.tobytes() for array in (self.trail_ages, self.trail, self.ages, self.counts)]
+        state = self.ts, self.tokens, self.activeness, self.clicks, self.older
+        return encode((*state, self.item_tokens.tolist(), arrays))
+
+
+_Packed = tuple[float, bytes, float, int, tuple[int, int], list[bytes], list[bytes]]
+_decode = Decoder[_Packed](_Packed)
+
+
+def unpack_snapshot(raw: bytes) -> Snapshot:
+    ts, tokens, activeness, clicks, older, item_tokens, (trail_ages, trail, ages, counts) = _decode(raw)
+    properties = b"".join(each[: 2 * PROPERTIES] for each in item_tokens)
+    return Snapshot(
+        ts,
+        tokens,
+        activeness,
+        clicks,
+        older,
+        np.frombuffer(trail_ages, np.float32),
+        np.frombuffer(trail, np.uint16).reshape(-1, PROPERTIES),
+        np.frombuffer(properties, np.uint16).reshape(-1, PROPERTIES),
+        np.array(item_tokens, object),
+        np.frombuffer(ages, np.float32),
+        np.frombuffer(counts, np.float32).reshape(-1, 10),
+    )
+
+
+def observe(
+    catalogue: Catalogue,
+    rule: ActivenessSettings,
+    profile: Profile,
+    context: Features,
+    rows: Array,
+    ts: float,
+    at: float,
+) -> Snapshot:
+    """The candidates in `rows` as a request made at `ts`, which arrived at `at`, may know them."""
+    clicks, shown = profile.clicks.before(ts), profile.shown.before(ts)
+    room = TRAIL_LENGTH - len(clicks.items)
+    undated = profile.history[-room:] if room else []
+    trail = catalogue.rows(undated + clicks.items + shown.items)
+    times = np.array([ts - _UNDATED_AGE] * len(undated) + clicks.times + shown.times)
+    return Snapshot(
+        ts,
+        profile.traits + feature_tokens("context", context),
+        profile.visits.activeness(ts, rule),
+        len(undated) + len(clicks.items),
+        (clicks.older, shown.older),
+        (ts - times).astype(np.float32),
+        catalogue.properties.take(trail, 0),
+        catalogue.properties.take(rows, 0),
+        catalogue.tokens.take(rows),
+        (ts - catalogue.published.take(rows)).astype(np.float32),
+        catalogue.counters.read(rows, ts, at),
+        catalogue.serials.take(rows),
+    )

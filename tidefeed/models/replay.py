@@ -1,0 +1,107 @@
+"""Replay memory in two parts: the latest lists, and a sample that has lived long enough to show activeness."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from tidefeed.core.records import Transition
+
+USER_LISTS = 200  # of one user in one ring, so that a crawler cannot push everyone else out
+Key = tuple[str, str]  # user, request id
+
+
+@dataclass(slots=True)
+class Held:
+    transition: Transition
+    example: Any = None  # made when first sampled, so that a trainer which is behind only stores
+
+
+class SavedRing(Struct):
+    transitions: list[Transition]
+    head: int
+    order: list[int]  # places, oldest first
+
+
+class Ring:
+    """Holds the latest lists by id. A revision takes its predecessor's place."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self.held: list[Held] = []
+        self._places: dict[Key, int] = {}  # in order of insertion
+        self._by_user: dict[str, dict[str, None]] = {}
+        self._head = 0
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def revise(self, transition: Transition) -> bool:
+        """False if the list is not held."""
+        place = self._places.get((transition.user, transition.request_id))
+        if place is not None and transition.revision > self.held[place].transition.revision:
+            self.held[place] = Held(transition)
+        return place is not None
+
+    def add(self, transition: Transition) -> None:
+        own = self._by_user.get(transition.user, {})
+        if transition.user and len(own) >= USER_LISTS:
+            place = self._places[transition.user, next(iter(own))]
+        elif len(self.held) < self._capacity:
+            place = len(self.held)
+        else:
+            place, self._head = self._head, (self._head + 1) % self._capacity
+        if place < len(self.held):
+            self._unindex(self.held[place].transition)
+        self.held[place : place + 1] = [Held(transition)]
+        self._index(transition, place)
+
+    def _index(self, transition: Transition, place: int) -> None:
+        self._places[transition.user, transition.request_id] = place
+        self._by_user.setdefault(transition.user, {})[transition.request_id] = None
+
+    def _unindex(self, transition: Transition) -> None:
+        del self._places[transition.user, transition.request_id]
+        del self._by_user[transition.user][transition.request_id]
+        if not self._by_user[transition.user]:
+            del self._by_user[transition.user]
+
+    def erase(self, user: str) -> int:
+        """Returns how many lists went."""
+        count = len(self._by_user.get(user, ()))
+        if count:
+            kept = [self.held[place] for key, place in self._places.items() if key[0] != user]
+            self._reset(kept, 0, list(range(len(kept))))
+        return count
+
+    def _reset(self, held: list[Held], head: int, order: list[int]) -> None:
+        self.held, self._head, self._places, self._by_user = held, head, {}, {}
+        for place in order:
+            self._index(held[place].transition, place)
+
+    def _examples(self, places: list[int], make: Callable[[Transition], Any]) -> list[Any]:
+        chosen = [self.held[place] for place in places]
+        for held in chosen:
+            if held.example is None:
+                held.example = make(held.transition)
+        return [held.example for held in chosen]
+
+    def sample(self, count: int, rng: np.random.Generator, make: Callable[[Transition], Any]) -> list[Any]:
+        return self._examples(rng.integers(len(self), size=count).tolist(), make) if count and self.held else []
+
+    def latest(self, count: int, make: Callable[[Transition], Any]) -> list[Any]:
+        return self._examples(list(islice(reversed(self._places.values()), count)), make)
+
+    def save(self) -> SavedRing:
+        return SavedRing([held.transition for held in self.held], self._head, list(self._places.values()))
+
+    def load(self, saved: SavedRing) -> None:
+        held = [Held(transition) for transition in saved.transitions]
+        if len(held) <= self._capacity:
+            self._reset(held, saved.head, saved.order)
+        else:  # the capacity has been lowered since
+            kept = [held[place] for place in saved.order[-self._capacity :]]
+            self._reset(kept, 0, list(range(len(kept))))

@@ -1,0 +1,142 @@
+"""One surface's learning: what goes into the replay memory, and how many steps it earns."""
+
+import json
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+from msgspec import Struct
+
+from tidefeed.core.records import Erasure, Transition
+from tidefeed.core.settings import LearningSettings
+from tidefeed.features.sampling import in_sample
+from tidefeed.models.learner import Learner
+from tidefeed.models.replay import Ring, SavedRing
+from tidefeed.serving.registry import Surface
+
+HELD_OUT_SHARE = 0.02
+_HELD_OUT_LISTS = 300
+_BATCH_LISTS = (8, 64)  # a small memory takes small batches, so that its few passes still make enough steps
+_MATURED_SHARE = 0.25  # of a batch
+
+
+class Tallies(Struct):
+    lists: int = 0
+    shown: int = 0
+    rewarded: int = 0
+    steps: int = 0
+    owed: float = 0  # lists still to be sampled
+    major_at: float = -1  # event time of the last major update
+
+
+class SavedTraining(Struct):
+    learner: bytes  # safetensors
+    rings: list[SavedRing]
+    tallies: Tallies
+    rng: str
+
+
+class Training:
+    def __init__(self, surface: Surface, settings: LearningSettings) -> None:
+        self.learner: Learner = surface.new("learner", settings)
+        self.recent, self.matured = Ring(settings.recent_lists), Ring(settings.matured_lists)
+        self.held_out = Ring(_HELD_OUT_LISTS)
+        self.tallies = Tallies()
+        self._rings = self.recent, self.matured, self.held_out
+        self._settings = settings
+        self._rng = np.random.default_rng(settings.seed)
+
+    def take(self, lesson: Transition | Erasure) -> None:
+        if isinstance(lesson, Erasure):
+            for ring in self._rings:
+                ring.erase(lesson.user)
+            return
+        held_out = in_sample("held out", lesson.request_id, HELD_OUT_SHARE)
+        ring = self.held_out if held_out else self.recent
+        first = not ring.revise(lesson) and lesson.revision == 0
+        if first:
+            ring.add(lesson)
+            self.tallies.lists += 1
+            self.tallies.shown += len(lesson.items)
+            self.tallies.rewarded += sum(reward > 0 for reward in lesson.rewards)
+        if held_out:
+            return
+        if first:
+            self.learner.observe(lesson)
+            self._earn(lesson.ts)
+        elif lesson.activeness is not None and not self.matured.revise(lesson):
+            self.matured.add(lesson)
+            self._earn(lesson.ts)
+
+    def _earn(self, ts: float) -> None:
+        tallies, period = self.tallies, self.learner.major_period_s
+        if not period:
+            # The cap keeps a trainer that cannot keep up fresh: it samples less, and does not fall behind.
+            ratio = self._settings.replay_ratio
+            tallies.owed = min(tallies.owed + ratio, ratio * self._settings.recent_lists)
+        elif tallies.major_at < 0:
+            tallies.major_at = ts
+        elif ts - tallies.major_at >= period:
+            tallies.major_at = ts
+            tallies.owed += self.learner.major_steps * self._batch_size()
+
+    def _batch_size(self) -> int:
+        least, most = _BATCH_LISTS
+        return most if self.learner.major_period_s else min(most, max(least, self.tallies.lists // 128))
+
+    @property
+    def steps_owed(self) -> int:
+        if not self.recent or self.tallies.owed <= 0:
+            return 0
+        return -int(-self.tallies.owed // self._batch_size())
+
+    def step(self) -> float:
+        size = self._batch_size()
+        matured = min(int(size * _MATURED_SHARE), len(self.matured))
+        batch = self.recent.sample(size - matured, self._rng, self.learner.example)
+        batch += self.matured.sample(matured, self._rng, self.learner.example)
+        self.tallies.owed -= size
+        self.tallies.steps += 1
+        return self.learner.step(batch)
+
+    def held_out_examples(self) -> list[Any]:
+        return self.held_out.latest(_HELD_OUT_LISTS, self.learner.example)
+
+    def latest_examples(self, count: int) -> list[Any]:
+        return self.recent.latest(count, self.learner.example)
+
+    def diagnosis(self) -> str | None:
+        """Why nothing is being learned, if that is so."""
+        tallies = self.tallies
+        if not tallies.lists:
+            return (
+                "no list has closed yet: learning starts once an impression is "
+                f"{self._settings.click_window_s:g} s old (learning.click_window_s)"
+            )
+        recent = [reward for held in self.recent.held for reward in held.transition.rewards]
+        if len(recent) >= 20 and not any(recent):
+            return (
+                f"the last {len(recent):,} shown items have no click, so there is nothing to learn: "
+                "check that clicks are published, with their impression's request_id"
+            )
+        if len(recent) >= 20 and all(recent):
+            return (
+                f"the last {len(recent):,} shown items were all clicked, so there is nothing to compare: "
+                "check that impressions are published, with their click's request_id"
+            )
+        return None
+
+    def save(self) -> SavedTraining:
+        rings, rng = [ring.save() for ring in self._rings], json.dumps(self._rng.bit_generator.state)
+        return SavedTraining(safetensors.torch.save(self.learner.state()), rings, self.tallies, rng)
+
+    def load(self, saved: SavedTraining, *, weights: bool = True) -> None:
+        """Without `weights`, as when the network has changed shape, it learns the saved lists afresh."""
+        for ring, saved_ring in zip(self._rings, saved.rings, strict=True):
+            ring.load(saved_ring)
+        self.tallies = saved.tallies
+        self._rng.bit_generator.state = json.loads(saved.rng)
+        if weights:
+            self.learner.load(safetensors.torch.load(saved.learner))
+        else:
+            self.tallies.owed = self._settings.replay_ratio * len(self.recent)

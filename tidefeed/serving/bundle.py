@@ -1,0 +1,74 @@
+"""A bundle is one version of a model as ONNX graphs, with the means to check that they run as trained."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from msgspec import Struct
+
+from tidefeed.core.codec import Array, Decoder
+from tidefeed.core.errors import DamagedError
+
+Feed = dict[str, Array]
+_CACHED_ITEMS = 1 << 16
+
+
+class Graph(Struct):
+    onnx: bytes
+    tables: dict[str, str]  # input name → table name
+    probe: Feed  # real inputs, and what torch made of them
+    expected: Array
+
+
+class Bundle(Struct):
+    graphs: dict[str, Graph]
+    tables: dict[str, Array]  # embeddings are fed as inputs, so graphs share them and load quickly
+    facts: dict[str, int]
+
+
+decode_bundle = Decoder[Bundle](Bundle)
+
+
+class Session:
+    """One graph, loaded, warmed and checked against torch."""
+
+    def __init__(self, bundle: Bundle, name: str) -> None:
+        graph = bundle.graphs[name]
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # scale by adding scorers; threads cost more than they save here
+        options.log_severity_level = 4
+        self._tables = {key: bundle.tables[table] for key, table in graph.tables.items()}
+        try:
+            self._session = onnxruntime.InferenceSession(graph.onnx, options, ["CPUExecutionProvider"])
+            self._outputs = [output.name for output in self._session.get_outputs()]
+            found = self(graph.probe)
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise DamagedError(f"the {name} graph does not run: {error}") from None
+        if not np.isfinite(found).all():
+            raise DamagedError(f"the {name} graph gives values that are not finite")
+        if found.shape != graph.expected.shape or not np.allclose(found, graph.expected, 1e-3, 1e-4):
+            raise DamagedError(f"the {name} graph does not agree with torch")
+
+    def __call__(self, feed: Feed) -> Array:
+        return self._session.run(self._outputs, feed | self._tables)[0]
+
+
+class ItemCache:
+    """Results of an item graph, in a fixed table indexed by the catalogue's serial numbers."""
+
+    def __init__(self, width: int, compute: Callable[[Any], Array]) -> None:
+        self._compute = compute
+        self._serials = np.zeros(_CACHED_ITEMS, np.int64)
+        self._vectors = np.empty((_CACHED_ITEMS, width), np.float32)
+
+    def get(self, serials: Array | None, inputs: Array) -> Array:
+        if serials is None:
+            return self._compute(inputs)
+        places = serials & (_CACHED_ITEMS - 1)
+        vectors = self._vectors.take(places, 0)
+        (missing,) = (self._serials.take(places) != serials).nonzero()
+        if len(missing):
+            vectors[missing] = self._vectors[places[missing]] = self._compute(inputs[missing])
+            self._serials[places[missing]] = serials[missing]
+        return vectors
