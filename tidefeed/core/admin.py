@@ -28,7 +28,8 @@ class Admin:
     def __init__(self, kafka: KafkaSettings) -> None:
         self._kafka = kafka
         self._problem = "no answer"
-        self._client = AdminClient(client_config(kafka) | {"error_cb": self._on_error})
+        config: dict[str, Any] = client_config(kafka) | {"error_cb": self._on_error}
+        self._client = AdminClient(config)
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -60,7 +61,9 @@ class Admin:
         replication = kafka.replication or min(3, len(cluster.brokers))
         durable = {"min.insync.replicas": "2" if replication > 2 else "1"}
         missing = [
-            NewTopic(kafka.prefix + name, partitions_of(kafka, name), replication, config=topic.config | durable)
+            NewTopic(
+                kafka.prefix + name, partitions_of(kafka, name), replication, config=topic.config | durable
+            )
             for name, topic in TOPICS.items()
             if kafka.prefix + name not in cluster.topics
         ]
@@ -132,4 +135,7 @@ class Admin:
         (answer,) = self._client.list_consumer_group_offsets(
             [ConsumerGroupTopicPartitions(prefix + group)], request_timeout=30
         ).values()
-        return {(tp.topic.removeprefix(prefix), tp.partition): tp.offset for tp in answer.result().topic_partitions}
+        return {
+            (tp.topic.removeprefix(prefix), tp.partition): tp.offset
+            for tp in answer.result().topic_partitions
+        }

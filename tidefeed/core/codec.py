@@ -19,7 +19,9 @@ _ARRAY = 1  # MessagePack extension code
 def _from_array(value: Any) -> msgspec.msgpack.Ext:
     if not isinstance(value, np.ndarray):
         raise NotImplementedError(type(value))
-    return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode((value.dtype.str, value.shape, value.tobytes())))
+    return msgspec.msgpack.Ext(
+        _ARRAY, msgspec.msgpack.encode((value.dtype.str, value.shape, value.tobytes()))
+    )
 
 
 _ARRAY_PARTS = msgspec.msgpack.Decoder(tuple[str, list[int], bytes])

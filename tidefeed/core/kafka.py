@@ -141,7 +141,9 @@ class Follower:
     ) -> "Follower":
         chosen = list(range(partitions_of(self._kafka, topic)) if partitions is None else partitions)
         self.behind.update((topic, p) for p in chosen)
-        self.consumer.incremental_assign([TopicPartition(self._kafka.prefix + topic, p, offset) for p in chosen])
+        self.consumer.incremental_assign(
+            [TopicPartition(self._kafka.prefix + topic, p, offset) for p in chosen]
+        )
         return self
 
     def drop(self, topic: str, partition: int) -> None:
@@ -157,6 +159,11 @@ class Follower:
                 end = Record(message, self._kafka.prefix)
                 self.behind.discard((end.topic, end.partition))
         return records
+
+    def positions(self) -> dict[tuple[str, int], int]:
+        """The next offset in each partition; negative until something has been read there."""
+        found = self.consumer.position(self.consumer.assignment())
+        return {(tp.topic.removeprefix(self._kafka.prefix), tp.partition): tp.offset for tp in found}
 
     def to_end(self, while_waiting: Callable[[], None] = lambda: None) -> Iterator[list[Record]]:
         while self.behind:

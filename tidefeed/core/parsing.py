@@ -43,11 +43,7 @@ class Parser:
         """One record of a topic. `arrived` is the broker's time, which stands in for a missing `ts`."""
         event: E = _decode(kind, raw)
         event.ts = arrived if event.ts == UNSET_TIME else parse_time(event.ts)
-        if event.ts > arrived + MAX_AHEAD_S:
-            raise InvalidEventError(
-                f"ts {format_time(event.ts)} is more than five minutes ahead of {format_time(arrived)}; "
-                "check the producer's clock"
-            )
+        check_not_ahead(event.ts, arrived)
         self._normalise(event)
         return event
 
@@ -107,6 +103,14 @@ class Parser:
             )
 
 
+def check_not_ahead(ts: float, now: float) -> None:
+    if ts > now + MAX_AHEAD_S:
+        raise InvalidEventError(
+            f"ts {format_time(ts)} is more than five minutes ahead of {format_time(now)}; "
+            "check the producer's clock"
+        )
+
+
 def _decode(kind: Any, raw: bytes) -> Any:
     if not raw:
         raise InvalidEventError("the record is empty; send one JSON object")
@@ -119,7 +123,7 @@ def _decode(kind: Any, raw: bytes) -> Any:
             # null means absent. Few records have one, so only those pay for a second pass.
             return msgspec.convert(_without_nulls(msgspec.json.decode(raw)), kind)
     except msgspec.ValidationError as error:
-        raise InvalidEventError(f"{str(error):.300}") from None
+        raise InvalidEventError(f"{error!s:.300}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InvalidEventError(f"not UTF-8 JSON (which has no NaN or Infinity): {error}") from None
     except RecursionError:

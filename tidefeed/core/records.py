@@ -123,6 +123,7 @@ class Heartbeat(Struct):
     versions: dict[str, int] = {}
     backlog: int = 0  # work in hand that no consumer lag shows
     notes: list[str] = []
+    stopped: bool = False
 
 
 decode_pack = Decoder[Pack](Pack)

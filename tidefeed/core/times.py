@@ -24,7 +24,7 @@ def parse_time(value: float | str, field: str = "ts") -> float:
         seconds = _parse_date(str(value), field)
     if not 0 <= seconds < _YEAR_10000:
         raise InvalidEventError(
-            f"{field} {value!r:.60} is not between 1970 and 9999; give RFC 3339, epoch seconds or milliseconds"
+            f"{field} {value!r:.60} is not between 1970 and 9999; give epoch seconds or milliseconds"
         )
     return round(seconds * 1000) / 1000
 

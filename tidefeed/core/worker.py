@@ -1,6 +1,7 @@
 """What every role's main loop shares: a stop flag, heartbeats and a watchdog."""
 
 import faulthandler
+import logging
 import os
 import signal
 import socket
@@ -10,12 +11,14 @@ from typing import Any
 
 from tidefeed.core.admin import Admin
 from tidefeed.core.codec import encode
+from tidefeed.core.errors import TidefeedError
 from tidefeed.core.kafka import Sender
 from tidefeed.core.records import Heartbeat
 from tidefeed.core.settings import Settings
 
 HEARTBEAT_S = 1.0
 STALLED_AFTER_S = 120
+log = logging.getLogger(__name__)
 
 
 def worker_name(pid: int) -> str:
@@ -56,6 +59,22 @@ class Worker:
         """Call from the main loop. One that stops calling is ended, with its stack in the log."""
         if self._heartbeat_due():
             faulthandler.dump_traceback_later(STALLED_AFTER_S, exit=True)
-            beat = Heartbeat(self.role, worker_name(os.getpid()), driven=self.settings.driven_clock, **report())
-            self.sender.send("health", encode(beat))
+            self._send(report())
             self.sender.poll()
+
+    def run(self, loop: Callable[["Worker"], None]) -> None:
+        try:
+            loop(self)
+        except Exception as error:
+            self.fail(error)
+        self._send({"ready": False, "stopped": True})
+        self.sender.flush(10)
+
+    def fail(self, error: Exception) -> None:
+        """Exit at once. Tidying up could commit what was only half done, or hang."""
+        log.error("%s stops: %s", self.role, error, exc_info=not isinstance(error, TidefeedError))
+        os._exit(1)
+
+    def _send(self, report: dict[str, Any]) -> None:
+        beat = Heartbeat(self.role, worker_name(os.getpid()), driven=self.settings.driven_clock, **report)
+        self.sender.send("health", encode(beat))

@@ -30,7 +30,9 @@ def _trace(graph: Traceable) -> onnx.ModelProto:
             _tensors(graph),
             traced,  # type: ignore[arg-type]
             input_names=list(graph.inputs),
-            dynamic_axes={name: {axis: f"{name}_{axis}" for axis in axes} for name, axes in graph.varying.items()},
+            dynamic_axes={
+                name: {axis: f"{name}_{axis}" for axis in axes} for name, axes in graph.varying.items()
+            },
             opset_version=_OPSET,
             dynamo=False,
             # Either of these would merge or rename weights, and they have to be found again by name.

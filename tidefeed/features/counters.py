@@ -82,7 +82,10 @@ class Tally:
         for start in range(0, len(changed), _BLOCK_ITEMS):
             items = changed[start : start + _BLOCK_ITEMS]
             rows = self._locate(items)
-            yield self._number, Block(self._as_of, items, self._last[rows], self._counts[rows].astype(np.float32))
+            yield (
+                self._number,
+                Block(self._as_of, items, self._last[rows], self._counts[rows].astype(np.float32)),
+            )
             self._number += 1
             self._logged += self._cost(items)
 
@@ -160,6 +163,6 @@ class Counters:
         else:
             early = self._times[rows, :, 1] < at  # [n, 3]
             generation = early.argmax(axis=1)
-            counts = self._counts[rows, generation] * early.any(axis=1)[:, None]
+            counts = self._counts[rows, generation] * early.any(axis=1, keepdims=True)
             last = self._times[rows, generation, 0]
         return np.maximum(decayed(counts, ts - last), 0)

@@ -24,10 +24,12 @@ _EDGES = WINDOWS[:-1]
 # A trail entry falls in one of ten buckets: clicked or shown, by the shortest window that holds it.
 _WITHIN = np.triu(np.ones((_SPANS, _SPANS), np.float32))  # [bucket, window]
 _TOTALS = np.kron(np.eye(2, dtype=np.float32), _WITHIN)  # [10, 10]
-_CROSSED = np.ascontiguousarray(_TOTALS[:, [0, 1, 2, 3, 4, 5, 9]])  # clicks by window; shown lately; shown at all
+_CROSSED = np.ascontiguousarray(
+    _TOTALS[:, [0, 1, 2, 3, 4, 5, 9]]
+)  # clicks by window; shown lately; shown at all
 _CLOCK = [pack_tokens([token(f"hour={h % 24}"), token(f"weekday={h // 24}")]) for h in range(7 * 24)]
 _FRESHNESS = np.array([-1 / (6 * HOUR), -1 / (2 * DAY), -1 / (30 * DAY)], np.float32)
-_NO_CLICKS = np.zeros((1, 1, PROPERTIES), np.int32), np.zeros((1, _SPANS, 1), np.float32)
+_NO_CLICKS: tuple[Array, Array] = np.zeros((1, 1, PROPERTIES), np.int32), np.zeros((1, _SPANS, 1), np.float32)
 
 STATE_WIDTH = 2 * _SPANS + 4
 ACTION_WIDTH = PROPERTIES * _CROSSED.shape[1] + 3 * _SPANS + len(_FRESHNESS)
@@ -70,7 +72,9 @@ def _action(snapshot: Snapshot, buckets: Array) -> Array:
         _crosses(snapshot, buckets),
         np.log1p(counts) / 4,
         counts[:, CLICKED] / (np.maximum(counts[:, SHOWN], counts[:, CLICKED]) + 5),
-        np.fmax(np.exp(np.maximum(snapshot.ages, 0)[:, None] * _FRESHNESS), 0),  # fmax makes an unknown age old
+        np.fmax(
+            np.exp(np.maximum(snapshot.ages, 0)[:, None] * _FRESHNESS), 0
+        ),  # fmax makes an unknown age old
     )
     return np.concatenate(columns, axis=1)
 

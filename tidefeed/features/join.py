@@ -67,10 +67,12 @@ class Join(Struct, array_like=True, tag="join", gc=False):
         ours = self.served if self.served and not self.foreign else None
         place = {item: slot for slot, item in enumerate(ours.items)} if ours else {}
         trusted = all(item in place for _, item in seen) and all(
-            place[a] < place[b] or s[0] != t[0] or t[1] == UNPLACED or t[2] >= 0 for (s, a), (t, b) in pairwise(seen)
+            place[a] < place[b] or s[0] != t[0] or t[1] == UNPLACED or t[2] >= 0
+            for (s, a), (t, b) in pairwise(seen)
         )
         slotted = sorted(
-            (s[2] if s[2] >= 0 else place[item] if trusted else order, item) for order, (s, item) in enumerate(seen)
+            (s[2] if s[2] >= 0 else place[item] if trusted else order, item)
+            for order, (s, item) in enumerate(seen)
         )[:MAX_TAUGHT]
         return (
             [item for _, item in slotted],

@@ -1,4 +1,4 @@
-"""What is known of one user. Entries carry their times, so the profile can be read as of an earlier moment."""
+"""What is known of one user. Entries carry their times, so that it can be read as of an earlier moment."""
 
 from bisect import bisect_left, bisect_right
 

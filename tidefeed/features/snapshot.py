@@ -55,7 +55,9 @@ class Snapshot(Struct, gc=False):
             self,
             clicks=cut + len(new) - first,
             older=(self.older[0] + first, self.older[1]),
-            trail_ages=np.insert(self.trail_ages, [cut] * len(new), 0)[first:] if len(new) else self.trail_ages,
+            trail_ages=np.insert(self.trail_ages, [cut] * len(new), 0)[first:]
+            if len(new)
+            else self.trail_ages,
             trail=np.concatenate([self.trail[:cut], new, self.trail[cut:]])[first:],
         )
 

@@ -60,7 +60,7 @@ class State:
             return self._cache[key]
         except KeyError:
             raw = self._store.get(key)
-            value = self._cache[key] = raw and decode_value(raw)
+            value = self._cache[key] = decode_value(raw) if raw else None
             return value
 
     def put(self, key: str, value: Value | None, due: float = NEVER) -> None:

@@ -128,12 +128,17 @@ class Timeline:
         }
         join.foreign |= impression.ranker != OWN_RANKER
         if not join.served:
-            join.surface, join.context = join.surface or impression.surface, join.context or impression.context
+            join.surface, join.context = (
+                join.surface or impression.surface,
+                join.context or impression.context,
+            )
         new = self._show(join, profile, sightings, impression.ts, at)
         self.assembler.save(join)
         return new
 
-    def _show(self, join: Join, profile: Profile, sightings: dict[str, Sighting], ts: float, at: float) -> bool:
+    def _show(
+        self, join: Join, profile: Profile, sightings: dict[str, Sighting], ts: float, at: float
+    ) -> bool:
         shown = join.shown
         new = [item for item in sightings if item not in shown][: MAX_ITEMS - len(shown)]
         moved = [item for item, sighting in sightings.items() if item in shown and sighting < shown[item]]
@@ -208,7 +213,9 @@ class Timeline:
             for key in self.state.keys(user_prefix(user)):
                 self.state.put(key, None)
             self.assembler.outbox.append(Erasure(user))
-            profile = Profile(forgotten=profile.forgotten, forget_ts=profile.forget_ts, erased_until=record.ts)
+            profile = Profile(
+                forgotten=profile.forgotten, forget_ts=profile.forget_ts, erased_until=record.ts
+            )
         elif not profile.forgotten and record.ts > profile.erased_until:
             record.history = record.history[-TRAIL_LENGTH:]
             key, packed = join_key(user, "", "user"), encode(record)

@@ -22,7 +22,7 @@ def join_key(user: str, request_id: str, part: str = "join") -> str:
 
 
 class Assembler:
-    """Turns joins into transitions. Snapshots are stored apart, since a join is rewritten and they are not."""
+    """Turns joins into transitions. Snapshots are stored apart, since only a join is often rewritten."""
 
     def __init__(self, settings: LearningSettings, state: State, catalogue: Catalogue) -> None:
         self._settings = settings
@@ -132,7 +132,9 @@ class Assembler:
         earlier = self._state.get(join_key(join.user, join.request_id, "earlier"))
         profile = _decode_profile(earlier.data) if earlier else Profile()
         rows = self._catalogue.rows(items)
-        snapshot = observe(self._catalogue, self._settings.activeness, profile, join.context, rows, *join.times())
+        snapshot = observe(
+            self._catalogue, self._settings.activeness, profile, join.context, rows, *join.times()
+        )
         join.built, packed = items, snapshot.pack()
         self._state.put(key, Blob(packed))
         return Step(packed, list(range(len(items))))

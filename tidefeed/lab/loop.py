@@ -23,7 +23,10 @@ class Loop:
         self.catalogue = Catalogue(settings)
         self.timeline = Timeline(settings, self.catalogue)
         self.ranker = Ranker(
-            settings, self.catalogue, lambda user: self.timeline.state.get(profile_key(user)), settings.learning.seed
+            settings,
+            self.catalogue,
+            lambda user: self.timeline.state.get(profile_key(user)),
+            settings.learning.seed,
         )
         learning = [surface for surface in self.ranker.surfaces.values() if surface.learns]
         self.trainings = {surface.name: Training(surface, settings.learning) for surface in learning}

@@ -3,8 +3,8 @@
     r = r_click + β · r_active
     y = r + γ · Q(s', argmax_a' Q(s', a'; W); W')
 
-Q is linear in the reward, so it is kept as two heads, Q = Q_click + β · Q_active, under one argmax. A list can
-then teach clicks at once and activeness a day later, without the two targets contradicting each other.
+Q is linear in the reward, so it is kept as two heads, Q = Q_click + β · Q_active, under one argmax. A list
+can then teach clicks at once and activeness a day later, without the two targets contradicting each other.
 """
 
 import copy
@@ -72,9 +72,14 @@ class DrnLearner:
             torch.manual_seed(learning.seed)
             self.online = DrnNetwork(options.widths)
         # The average of recent weights is what serves: it ranks better than any one step's.
-        self.target, self.average, self._spare = (copy.deepcopy(self.online).requires_grad_(False) for _ in "123")
+        self.target, self.average, self._spare = (
+            copy.deepcopy(self.online).requires_grad_(False) for _ in "123"
+        )
         embedding, *rest = sorted(self.online.parameters(), key=lambda w: w is not self.online.embed.weight)
-        groups = [{"params": [embedding], "weight_decay": _EMBEDDING_DECAY}, {"params": rest, "weight_decay": 0}]
+        groups = [
+            {"params": [embedding], "weight_decay": _EMBEDDING_DECAY},
+            {"params": rest, "weight_decay": 0},
+        ]
         self._optimiser = torch.optim.AdamW(groups, options.learning_rate, fused=True)
         self._duels = Duels(options.minor_period_s)
         self._steps = 0
@@ -114,11 +119,13 @@ class DrnLearner:
     def step(self, examples: Sequence[Example]) -> float:
         errors = self.errors(self.online, self.target, examples)
         loss = errors[:, 0].square().mean()
-        matured = errors[:, 1][~torch.from_numpy(np.isnan(np.concatenate([e.labels[:, 2] for e in examples])))]
+        matured = errors[:, 1][
+            ~torch.from_numpy(np.isnan(np.concatenate([e.labels[:, 2] for e in examples])))
+        ]
         if self._options.beta and len(matured):
             loss = loss + matured.square().sum() / len(errors)
         self._optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(self.online.parameters(), 10, foreach=True)
         self._optimiser.step()
         self._steps += 1
@@ -154,8 +161,12 @@ class DrnLearner:
         graphs = {}
         for name, network in networks.items():
             inputs = feed | {"items": network.items(torch.from_numpy(tokens)).numpy()}
-            graphs[f"{name}.item"] = Traceable(ItemGraph(network), {"item_tokens": tokens}, {"item_tokens": [0, 1]})
-            graphs[f"{name}.request"] = Traceable(RequestGraph(network, self._options.beta), inputs, _REQUEST_AXES)
+            graphs[f"{name}.item"] = Traceable(
+                ItemGraph(network), {"item_tokens": tokens}, {"item_tokens": [0, 1]}
+            )
+            graphs[f"{name}.request"] = Traceable(
+                RequestGraph(network, self._options.beta), inputs, _REQUEST_AXES
+            )
         return graphs, {"duel": self._duels.current}
 
     def state(self) -> Weights:

@@ -22,7 +22,7 @@ class Traceable:
 
 
 class Learner(Protocol):
-    """Built as `Learner(options, learning settings)`. It is given whole lists, and decides what an action is."""
+    """Built as `Learner(options, learning settings)`. It gets whole lists, and says what an action is."""
 
     major_period_s: float  # 0 to train continuously
     major_steps: int

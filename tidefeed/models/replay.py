@@ -1,6 +1,5 @@
-"""Replay memory in two parts: the latest lists, and a sample that has lived long enough to show activeness."""
+"""Replay memory in two parts: the latest lists, and a sample that is old enough to show activeness."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -82,18 +81,11 @@ class Ring:
         for place in order:
             self._index(held[place].transition, place)
 
-    def _examples(self, places: list[int], make: Callable[[Transition], Any]) -> list[Any]:
-        chosen = [self.held[place] for place in places]
-        for held in chosen:
-            if held.example is None:
-                held.example = make(held.transition)
-        return [held.example for held in chosen]
+    def sample(self, count: int, rng: np.random.Generator) -> list[Held]:
+        return [self.held[place] for place in rng.integers(len(self), size=count).tolist()] if count else []
 
-    def sample(self, count: int, rng: np.random.Generator, make: Callable[[Transition], Any]) -> list[Any]:
-        return self._examples(rng.integers(len(self), size=count).tolist(), make) if count and self.held else []
-
-    def latest(self, count: int, make: Callable[[Transition], Any]) -> list[Any]:
-        return self._examples(list(islice(reversed(self._places.values()), count)), make)
+    def newest(self, count: int) -> list[Held]:
+        return [self.held[place] for place in islice(reversed(self._places.values()), count)]
 
     def save(self) -> SavedRing:
         return SavedRing([held.transition for held in self.held], self._head, list(self._places.values()))

@@ -11,11 +11,12 @@ from tidefeed.core.records import Erasure, Transition
 from tidefeed.core.settings import LearningSettings
 from tidefeed.features.sampling import in_sample
 from tidefeed.models.learner import Learner
-from tidefeed.models.replay import Ring, SavedRing
+from tidefeed.models.replay import Held, Ring, SavedRing
 from tidefeed.serving.registry import Surface
 
 HELD_OUT_SHARE = 0.02
 _HELD_OUT_LISTS = 300
+_DIAGNOSED_LISTS = 1000
 _BATCH_LISTS = (8, 64)  # a small memory takes small batches, so that its few passes still make enough steps
 _MATURED_SHARE = 0.25  # of a batch
 
@@ -34,6 +35,11 @@ class SavedTraining(Struct):
     rings: list[SavedRing]
     tallies: Tallies
     rng: str
+
+    def erase(self, user: str) -> None:
+        for ring in self.rings:
+            kept = [ring.transitions[place] for place in ring.order if ring.transitions[place].user != user]
+            ring.transitions, ring.head, ring.order = kept, 0, list(range(len(kept)))
 
 
 class Training:
@@ -93,17 +99,22 @@ class Training:
     def step(self) -> float:
         size = self._batch_size()
         matured = min(int(size * _MATURED_SHARE), len(self.matured))
-        batch = self.recent.sample(size - matured, self._rng, self.learner.example)
-        batch += self.matured.sample(matured, self._rng, self.learner.example)
+        batch = self.recent.sample(size - matured, self._rng) + self.matured.sample(matured, self._rng)
         self.tallies.owed -= size
         self.tallies.steps += 1
-        return self.learner.step(batch)
+        return self.learner.step(self._examples(batch))
+
+    def _examples(self, chosen: list[Held]) -> list[Any]:
+        for held in chosen:
+            if held.example is None:
+                held.example = self.learner.example(held.transition)
+        return [held.example for held in chosen]
 
     def held_out_examples(self) -> list[Any]:
-        return self.held_out.latest(_HELD_OUT_LISTS, self.learner.example)
+        return self._examples(self.held_out.held)
 
     def latest_examples(self, count: int) -> list[Any]:
-        return self.recent.latest(count, self.learner.example)
+        return self._examples(self.recent.newest(count))
 
     def diagnosis(self) -> str | None:
         """Why nothing is being learned, if that is so."""
@@ -113,7 +124,9 @@ class Training:
                 "no list has closed yet: learning starts once an impression is "
                 f"{self._settings.click_window_s:g} s old (learning.click_window_s)"
             )
-        recent = [reward for held in self.recent.held for reward in held.transition.rewards]
+        recent = [
+            reward for held in self.recent.newest(_DIAGNOSED_LISTS) for reward in held.transition.rewards
+        ]
         if len(recent) >= 20 and not any(recent):
             return (
                 f"the last {len(recent):,} shown items have no click, so there is nothing to learn: "
@@ -129,6 +142,13 @@ class Training:
     def save(self) -> SavedTraining:
         rings, rng = [ring.save() for ring in self._rings], json.dumps(self._rng.bit_generator.state)
         return SavedTraining(safetensors.torch.save(self.learner.state()), rings, self.tallies, rng)
+
+    def fits(self, saved: SavedTraining) -> bool:
+        """Whether the saved weights are for this network."""
+        theirs = safetensors.torch.load(saved.learner)
+        return all(
+            name in theirs and theirs[name].shape == own.shape for name, own in self.learner.state().items()
+        )
 
     def load(self, saved: SavedTraining, *, weights: bool = True) -> None:
         """Without `weights`, as when the network has changed shape, it learns the saved lists afresh."""

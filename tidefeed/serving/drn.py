@@ -21,7 +21,13 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "DDQN+U+EG": {"duel_share": 0, "uniform_share": 0.1},
     "DDQN+U+DBGD": {},
 }
-_PAPER = {"widths": (256, 128), "duel_share": 1, "uniform_share": 0, "major_period_s": 3600, "real_next": False}
+_PAPER = {
+    "widths": (256, 128),
+    "duel_share": 1,
+    "uniform_share": 0,
+    "major_period_s": 3600,
+    "real_next": False,
+}
 
 
 class DrnOptions(ListOptions):
@@ -71,6 +77,8 @@ class DrnPolicy:
         if self._explorer is None or not in_sample(f"duel {self._duel}", reader, options.duel_share):
             return draw_greedy(scores, k, options.uniform_share, rng)
         explored = self._explorer.score(snapshot, feed)
-        slate = draw_interleaved(scores, explored, k, options.uniform_share, rng, shared_credit=options.shared_credit)
+        slate = draw_interleaved(
+            scores, explored, k, options.uniform_share, rng, shared_credit=options.shared_credit
+        )
         slate.duel = self._duel
         return slate

@@ -70,6 +70,8 @@ def draw_interleaved(
         main, explorer = lists[0].strike(pick), lists[1].strike(pick)
         slate.picks.append(pick)
         slate.propensities.append(uniform / left + (1 - uniform) * (main + explorer) / 2)
-        slate.credits.append(None if side is None else explorer / (main + explorer) if shared_credit else float(side))
+        slate.credits.append(
+            None if side is None else explorer / (main + explorer) if shared_credit else float(side)
+        )
     slate.scores = scores.take(slate.picks).tolist()
     return slate

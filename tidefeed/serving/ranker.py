@@ -87,7 +87,9 @@ class Ranker:
 
     def refuse(self, request_id: str, user_id: str | None, surface: str, error: str) -> Recommendation:
         model = self.surfaces[surface].model if surface in self.surfaces else ""
-        return Recommendation(request_id, user_id, surface, [], model, self.version(surface), ARM, error=error)
+        return Recommendation(
+            request_id, user_id, surface, [], model, self.version(surface), ARM, error=error
+        )
 
     def _choose(self, request: Request, snapshot: Snapshot, k: int) -> tuple[Slate, int, str | None]:
         reader = request.user_id or request.request_id

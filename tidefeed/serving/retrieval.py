@@ -40,7 +40,9 @@ class Retriever:
         served_at, items = self._served.get(user, (ts, []))
         return items if ts - served_at < _SERVED_S else []
 
-    def retrieve(self, user: str, profile: Profile, exclude: list[str], k: int, ts: float, at: float) -> Array:
+    def retrieve(
+        self, user: str, profile: Profile, exclude: list[str], k: int, ts: float, at: float
+    ) -> Array:
         catalogue = self._catalogue
         seen = _since(profile.shown, ts - DAY) + _since(profile.clicks, ts - DAY)
         banned = catalogue.rows(exclude + seen + self._recently_served(user, ts))
@@ -62,13 +64,17 @@ class Retriever:
 
     def _allowed(self, rows: Array, banned: Array, ts: float) -> Array:
         catalogue = self._catalogue
-        live = catalogue.listed[rows] & (catalogue.expires[rows] > ts) & (catalogue.published[rows] <= ts + 300)
+        live = (
+            catalogue.listed[rows] & (catalogue.expires[rows] > ts) & (catalogue.published[rows] <= ts + 300)
+        )
         return rows[live & ~np.isin(rows, banned, kind="table" if len(catalogue.ids) < 1 << 16 else "sort")]
 
     def _sort(self, ts: float, at: float) -> None:
         catalogue = self._catalogue
         waited = abs(at - self._sorted_at)
-        if (self._changes == catalogue.changes and waited < 60) or waited < len(self._fresh) / _ITEMS_PER_SECOND:
+        if (self._changes == catalogue.changes and waited < 60) or waited < len(
+            self._fresh
+        ) / _ITEMS_PER_SECOND:
             return
         self._sorted_at, self._changes = at, catalogue.changes
         (rows,) = (catalogue.listed & (catalogue.expires > min(ts, at))).nonzero()
@@ -78,7 +84,9 @@ class Retriever:
         categories = catalogue.properties[self._trending, _CATEGORY]
         order = np.argsort(categories, kind="stable")
         names, starts = np.unique(categories[order], return_index=True)
-        self._by_category = dict(zip(names.tolist(), np.split(self._trending[order], starts[1:]), strict=False))
+        self._by_category = dict(
+            zip(names.tolist(), np.split(self._trending[order], starts[1:]), strict=False)
+        )
 
 
 def _since(trail: Trail, ts: float) -> list[str]:

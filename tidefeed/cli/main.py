@@ -1,0 +1,195 @@
+"""The command line. Each command imports what it needs, so that `--help` stays quick."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tidefeed.core.errors import TidefeedError
+
+if TYPE_CHECKING:
+    from tidefeed.core.settings import Settings
+
+app = typer.Typer(
+    help="A recommender that learns from a Kafka stream.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", metavar="FILE")]
+Bootstrap = Annotated[
+    str | None, typer.Option(help="Kafka brokers, as host:port,host:port.", metavar="HOSTS")
+]
+Data = Annotated[
+    Path | None, typer.Option(help="Where state is kept. [default: tidefeed-data]", metavar="DIR")
+]
+Port = Annotated[int | None, typer.Option(help="The local broker's port.", min=1, max=65535)]
+Driven = Annotated[
+    bool, typer.Option("--driven-clock", help="Let `replay` set the time. Not for live traffic.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# How far each role yields the processor to the scorer, which a person is waiting for.
+_ROLES = {
+    "intake": ("tidefeed.consumers.intake:run", 5),
+    "streams": ("tidefeed.streams.agent:run", 10),
+    "scorer": ("tidefeed.consumers.scorer:run", 0),
+    "trainer": ("tidefeed.consumers.trainer:run", 15),
+}
+Role = StrEnum("Role", list(_ROLES))  # type: ignore[misc]
+
+
+class Format(StrEnum):
+    kuairand = "kuairand"
+
+
+def _settings(config: Path | None, bootstrap: str | None, **flags: Any) -> "Settings":
+    from tidefeed.core.settings import load_settings
+
+    flags["kafka"] = bootstrap and {"bootstrap": bootstrap}
+    return load_settings(config, **{name: value for name, value in flags.items() if value})
+
+
+def _stop_on_signals() -> None:
+    """The first signal unwinds the command, which stops its children in order. Later ones are ignored."""
+
+    def stop(*_: Any) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    for number in numbers:
+        signal.signal(number, stop)
+
+
+@app.command()
+def up(
+    data: Data = None,
+    port: Port = None,
+    bootstrap: Bootstrap = None,
+    config: Config = None,
+    driven_clock: Driven = False,
+) -> None:
+    """Run and supervise every role. Unless a cluster is named, run Apache Kafka too, on port 9092."""
+    from tidefeed.cli.deployment import Deployment
+
+    if port and bootstrap:
+        raise TidefeedError("--port is for the local broker and --bootstrap for your own; give one of them")
+    settings = _settings(config, bootstrap, data=data, driven_clock=driven_clock)
+    named = "bootstrap" in settings.kafka.model_fields_set
+    _stop_on_signals()
+    try:
+        with Deployment(settings, port or (None if named else 9092)) as deployment:
+            print(
+                f"ready: Kafka at {deployment.settings.kafka.bootstrap}, data and logs in {settings.data}",
+                flush=True,
+            )
+            while True:
+                deployment.supervisor.tend()
+                time.sleep(0.1)
+    except KeyboardInterrupt:
+        print("stopped", flush=True)
+
+
+@app.command()
+def worker(
+    role: Role,
+    bootstrap: Bootstrap = None,
+    data: Data = None,
+    config: Config = None,
+    driven_clock: Driven = False,
+) -> None:
+    """Run one role against a cluster. Start more to scale out."""
+    target, niceness = _ROLES[role]
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin, and the matrices are tiny
+    os.nice(niceness)
+
+    from pkgutil import resolve_name
+
+    from tidefeed.core.worker import Worker
+
+    Worker(role, _settings(config, bootstrap, data=data, driven_clock=driven_clock)).run(resolve_name(target))
+
+
+@app.command()
+def status(bootstrap: Bootstrap = None, config: Config = None, json: Json = False) -> None:
+    """Show lag, model versions and totals, and say what is holding learning up."""
+    from tidefeed.cli.report import print_json, print_status
+    from tidefeed.core.status import Monitor
+
+    with Monitor(_settings(config, bootstrap).kafka) as monitor:
+        (print_json if json else print_status)(monitor.status())
+
+
+@app.command()
+def user(
+    user_id: str, bootstrap: Bootstrap = None, data: Data = None, config: Config = None, json: Json = False
+) -> None:
+    """Show all that is held on one person."""
+    from tidefeed.cli.dossier import dossier
+    from tidefeed.cli.report import print_json
+
+    print_json(dossier(_settings(config, bootstrap, data=data), user_id), indent=0 if json else 2)
+
+
+@app.command()
+def convert(
+    format: Format,
+    path: Path,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The event file to write.")],
+) -> None:
+    """Turn a public log into an event file."""
+    from tidefeed.lab import kuairand
+
+    counts = kuairand.convert(path, output)
+    print(f"wrote {output}: " + ", ".join(f"{count:,} {kind}s" for kind, count in counts.items()))
+
+
+@app.command()
+def replay(
+    events: Path,
+    bootstrap: Bootstrap = None,
+    data: Annotated[
+        Path | None, typer.Option(help="Start a deployment here for the replay.", metavar="DIR")
+    ] = None,
+    config: Config = None,
+    step: Annotated[
+        float, typer.Option(help="Seconds of the log between two waits for the roles.", min=0.001)
+    ] = 1800,
+) -> None:
+    """Run an event file through the topics in time order, driving the clock."""
+    from tidefeed.cli.replay import run_replay
+
+    _stop_on_signals()
+    settings = _settings(config, bootstrap, data=data, driven_clock=data is not None)
+    run_replay(settings, events, step, own_deployment=data is not None)
+
+
+@app.command()
+def demo(
+    seconds: Annotated[float, typer.Option(help="How long the readers read.", min=1)] = 75,
+    seed: Annotated[int, typer.Option(min=0)] = 1,
+    port: Port = None,
+) -> None:
+    """Run everything with simulated readers on a fast clock, and compare DRN with two baselines."""
+    from tidefeed.cli.demo import run_demo
+
+    _stop_on_signals()
+    run_demo(seconds, seed, port)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    try:
+        app()
+    except TidefeedError as error:
+        sys.exit(f"tidefeed: {error}")

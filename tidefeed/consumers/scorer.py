@@ -1,0 +1,141 @@
+"""Answers requests. It needs no other role to be running, and never imports torch."""
+
+import gc
+import secrets
+import time
+from typing import Any
+
+import msgspec
+
+from tidefeed.consumers.inputs import POLL_S, Inputs
+from tidefeed.consumers.loader import Loader
+from tidefeed.core.admin import Place
+from tidefeed.core.codec import encode
+from tidefeed.core.errors import InvalidEventError, TidefeedError
+from tidefeed.core.events import Recommendation, Request
+from tidefeed.core.kafka import Follower, Record
+from tidefeed.core.parsing import Parser, address_of
+from tidefeed.core.records import Entry, Forward, decode_forward
+from tidefeed.core.topics import SCORER_INPUTS, home_partition
+from tidefeed.core.worker import Every, Worker
+from tidefeed.features.catalogue import Catalogue
+from tidefeed.serving.profiles import Profiles
+from tidefeed.serving.ranker import Ranker
+
+_BATCH = 64
+_UPDATES = 24  # state records between two looks at the requests, so that none waits behind a burst
+_WARM_UP_S = 1.0
+_encode_json = msgspec.json.Encoder().encode
+
+
+class Scorer:
+    def __init__(self, worker: Worker) -> None:
+        settings = worker.settings
+        self._worker = worker
+        self._partitions = settings.kafka.partitions
+        self._parser = Parser(settings.surfaces, settings.learning.rewards)
+        self._catalogue = Catalogue(settings)
+        self._profiles = Profiles(self._partitions)
+        self._ranker = Ranker(settings, self._catalogue, self._profiles.get, secrets.randbits(64))
+        self._loader = Loader(settings, self._ranker)
+        self._loader.start()
+        self._state = Follower(settings.kafka).follow("catalogue").follow("counters")
+        # Nothing is answered before the catalogue is whole, or a hidden item could be served.
+        for records in self._state.to_end(worker.beat):
+            self._update(records)
+        self._loader.caught_up.wait(30)
+        self._inputs = Inputs(worker, SCORER_INPUTS, self._on_assign)
+        self._assigned_at = self._latest_ts = 0.0
+
+    def run(self) -> None:
+        gc.freeze()  # a full collection of what start-up made would hold a request for milliseconds
+        chores_due, busy = Every(POLL_S / 4), False
+        while self._worker.running:
+            records = self._inputs.read(_BATCH, 0 if busy else POLL_S)
+            if records and self._state.behind:
+                self._warm_up()
+            for record in records:
+                self._handle(record)
+            if records and len(records) < _BATCH:
+                time.sleep(0)  # lets the producer's thread send the answers before any chore
+            if busy or chores_due():
+                busy = self._chores(_UPDATES * max(1, len(records) // 4))
+        for part in (self._inputs, self._state, self._loader):
+            part.close()
+
+    def _chores(self, limit: int) -> bool:
+        """Returns whether more state is waiting."""
+        limit = 2000 if self._state.behind else limit
+        updates = self._state.poll(limit)
+        self._update(updates)
+        self._catalogue.sweep(self._latest_ts)
+        self._inputs.tend()
+        self._worker.beat(self._report)
+        return len(updates) > limit // 2
+
+    def _report(self) -> dict[str, Any]:
+        if not self._loader.is_alive():
+            raise TidefeedError("the thread that loads models has failed")
+        return {
+            "ready": self._inputs.ready and not self._state.behind,
+            "versions": {name: self._ranker.version(name) for name in self._ranker.surfaces},
+            "notes": list(self._loader.problems.values()),
+        }
+
+    def _on_assign(self, places: list[Place]) -> None:
+        owned, held = (
+            {partition for topic, partition in places if topic == "forwards"},
+            set(self._profiles.held),
+        )
+        for partition in held - owned:
+            self._state.drop("profiles", partition)
+        self._profiles.hold(owned)
+        self._state.follow("profiles", owned - held)
+        self._assigned_at = time.monotonic()
+
+    def _warm_up(self) -> None:
+        """New partitions usually load at once, and a short wait then beats a fallback."""
+        while self._state.behind and time.monotonic() - self._assigned_at < _WARM_UP_S:
+            self._update(self._state.poll(2000, POLL_S))
+
+    def _update(self, records: list[Record]) -> None:
+        profiles = []
+        for record in records:
+            if record.topic == "profiles":
+                profiles.append((record.partition, record.key.decode(), record.value))
+            else:
+                self._catalogue.apply(record.topic, record.partition, record.key, record.value)
+        self._profiles.write(profiles)
+
+    def _handle(self, record: Record) -> None:
+        forwarded = record.topic == "forwards"
+        sent = decode_forward(record.value) if forwarded else Forward(record.arrived, record.value)
+        try:
+            request = self._parser.record(Request, sent.raw, sent.arrived)
+        except InvalidEventError as error:
+            self._inputs.dead_letter(record, str(error))
+            request_id, user_id, surface = address_of(sent.raw)
+            if request_id is not None:
+                self._send(self._ranker.refuse(request_id, user_id, surface, str(error)))
+            return
+        user, fallback = request.user_id, None
+        home = home_partition(user, self._partitions) if user else None
+        if (time.time() - sent.arrived) * 1000 > request.deadline_ms:
+            fallback = "late"
+        elif home is not None and home not in self._profiles.held and not forwarded:
+            self._worker.sender.send("forwards", encode(sent), None, home)
+            return
+        elif ("profiles", home) in self._state.behind:
+            fallback = "warming"
+        at, self._latest_ts = self._inputs.arrival(sent.arrived, request.ts), request.ts
+        answer, decision = self._ranker.answer(request, at, fallback)
+        self._send(answer)
+        if decision:
+            self._inputs.emit(Entry(at, user or "", decision), user or request.request_id)
+
+    def _send(self, answer: Recommendation) -> None:
+        self._worker.sender.send("recommendations", _encode_json(answer), answer.user_id or answer.request_id)
+
+
+def run(worker: Worker) -> None:
+    Scorer(worker).run()

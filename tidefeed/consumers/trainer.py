@@ -1,0 +1,189 @@
+"""Reads transitions, trains, and publishes a version every few seconds while there is something new."""
+
+import logging
+import time
+from typing import Any
+
+import torch
+from confluent_kafka import KafkaException, TopicPartition
+
+from tidefeed.consumers.lease import Lease
+from tidefeed.core.codec import encode
+from tidefeed.core.errors import DamagedError
+from tidefeed.core.kafka import Follower
+from tidefeed.core.records import Erasure, Manifest, decode_lesson, decode_manifest
+from tidefeed.core.worker import Every, Worker
+from tidefeed.export.checkpoints import Checkpoint, SavedSurface, load_checkpoint, save_checkpoint
+from tidefeed.export.gate import Gate
+from tidefeed.models.training import Training
+from tidefeed.serving.registry import Surface, load_surfaces
+from tidefeed.serving.store import ModelStore
+
+KEPT_VERSIONS = 5
+_TRAIN_S = 0.05  # between two looks at the topic
+log = logging.getLogger(__name__)
+
+
+class Pupil:
+    """One learning surface, and what has been published of it."""
+
+    def __init__(self, surface: Surface, worker: Worker) -> None:
+        self.surface = surface
+        self.training = Training(surface, worker.settings.learning)
+        self.gate = Gate(surface, self.training)
+        self.version = self.published_steps = 0
+        self.publish_due = Every(worker.settings.learning.publish_every_s)
+        self.rejection: str | None = None
+
+    @property
+    def unpublished(self) -> bool:
+        return self.training.tallies.steps > self.published_steps and len(self.training.recent) > 0
+
+    def save(self) -> SavedSurface:
+        return SavedSurface(self.surface.model, self.training.save(), self.gate.saved, self.published_steps)
+
+    def load(self, saved: SavedSurface) -> None:
+        fits = saved.model == self.surface.model and self.training.fits(saved.training)
+        self.training.load(saved.training, weights=fits)
+        self.published_steps = saved.published_steps
+        if fits:
+            self.gate.saved = saved.gate
+        else:
+            log.warning("%s has another network now, so it learns afresh from its replay", self.surface.name)
+
+
+class Trainer:
+    def __init__(self, worker: Worker, lease: Lease) -> None:
+        settings = worker.settings
+        self._worker, self._lease = worker, lease
+        self._store = ModelStore(settings.store_url)
+        self._pupils = {name: Pupil(s, worker) for name, s in load_surfaces(settings).items() if s.learns}
+        self._notes: list[str] = []
+        checkpoint = load_checkpoint(self._store)
+        for name in self._pupils.keys() & checkpoint.surfaces.keys():
+            self._pupils[name].load(checkpoint.surfaces.pop(name))
+        self._dormant = checkpoint.surfaces  # left out of the settings for now, and not to be lost for that
+        self._read_versions()
+        self._reader = Follower(settings.kafka, "trainer")
+        self._offsets = self._resume(checkpoint.offsets)
+        self._changed = False
+
+    def _read_versions(self) -> None:
+        """A checkpoint can be older than the last version, and a number must never be used twice."""
+        reader = Follower(self._worker.settings.kafka).follow("models")
+        for records in reader.to_end(self._worker.beat):
+            for manifest in (decode_manifest(record.value) for record in records):
+                if pupil := self._pupils.get(manifest.surface):
+                    pupil.version = max(pupil.version, manifest.version)
+        reader.close()
+
+    def _resume(self, offsets: dict[int, int]) -> dict[int, int]:
+        admin, starts = self._worker.admin, {}
+        places = admin.places("transitions")
+        ends = admin.offsets(places)
+        for place, first in admin.first_offsets(places).items():
+            partition = place[1]
+            start = starts[partition] = offsets.get(partition, 0)
+            if not first <= start <= ends[place]:
+                starts[partition] = first
+                self._notes.append(
+                    f"transitions[{partition}] has no offset {start} any more; went on from {first}"
+                )
+                log.error(self._notes[-1])
+            self._reader.follow("transitions", [partition], starts[partition])
+        return starts
+
+    def run(self) -> None:
+        checkpoint_due, commit_due = Every(self._worker.settings.learning.checkpoint_every_s), Every(1.0)
+        checkpoint_due()
+        while self._worker.running:
+            self._lease.require()
+            self._read(idle=not any(pupil.training.steps_owed for pupil in self._pupils.values()))
+            for pupil in self._pupils.values():
+                until = time.monotonic() + _TRAIN_S
+                while pupil.training.steps_owed and time.monotonic() < until:
+                    pupil.training.step()
+                    self._changed = True
+                if pupil.unpublished and pupil.publish_due():
+                    self._publish(pupil)
+            if self._changed and checkpoint_due():
+                self._checkpoint()
+            if commit_due():
+                self._show_lag()
+            self._worker.beat(self._report)
+        if self._changed:
+            self._checkpoint()
+        self._worker.sender.flush()
+        self._reader.close()
+
+    def _read(self, *, idle: bool) -> None:
+        for record in self._reader.poll(2000, 0.05 if idle else 0):
+            lesson = decode_lesson(record.value)
+            if isinstance(lesson, Erasure):
+                for pupil in self._pupils.values():
+                    pupil.training.take(lesson)
+                for saved in self._dormant.values():
+                    saved.training.erase(lesson.user)
+            elif lesson.surface in self._pupils:
+                self._pupils[lesson.surface].training.take(lesson)
+            self._offsets[record.partition], self._changed = record.offset + 1, True
+
+    def _publish(self, pupil: Pupil) -> None:
+        name = pupil.surface.name
+        pupil.published_steps = pupil.training.tallies.steps
+        try:
+            bundle = pupil.gate.release()
+        except DamagedError as error:
+            pupil.rejection = f"{name}: the latest version was rejected: {error}"
+            log.warning(pupil.rejection)
+            return
+        pupil.version, pupil.rejection = pupil.version + 1, None
+        path = f"bundles/{name}/{pupil.version:010d}"
+        manifest = Manifest(
+            name, pupil.surface.model, pupil.version, path, self._store.write(path, encode(bundle))
+        )
+        # Keys go round, so compaction leaves a manifest for each bundle that is kept.
+        self._worker.sender.send("models", encode(manifest), f"{name}/{pupil.version % KEPT_VERSIONS}")
+        self._worker.sender.flush()
+        self._store.prune(f"bundles/{name}", KEPT_VERSIONS)
+
+    def _checkpoint(self) -> None:
+        surfaces = self._dormant | {name: pupil.save() for name, pupil in self._pupils.items()}
+        save_checkpoint(self._store, Checkpoint(self._offsets, surfaces))
+        self._changed = False
+
+    def _show_lag(self) -> None:
+        """The group's offsets are only for monitoring. A restart goes by the checkpoint's."""
+        prefix = self._worker.settings.kafka.prefix
+        offsets = [
+            TopicPartition(prefix + topic, partition, max(offset, self._offsets[partition]))
+            for (topic, partition), offset in self._reader.positions().items()
+        ]
+        try:
+            self._reader.consumer.commit(offsets=offsets, asynchronous=True)
+        except KafkaException as error:
+            log.warning("offsets were not committed: %s", error)
+
+    def _report(self) -> dict[str, Any]:
+        pupils = self._pupils.items()
+        diagnoses = [f"{name}: {why}" for name, pupil in pupils if (why := pupil.training.diagnosis())]
+        return {
+            "ready": True,
+            "versions": {name: pupil.version for name, pupil in pupils},
+            "backlog": sum(pupil.training.steps_owed + pupil.unpublished for _, pupil in pupils),
+            "notes": self._notes + diagnoses + [pupil.rejection for _, pupil in pupils if pupil.rejection],
+        }
+
+
+def run(worker: Worker) -> None:
+    torch.set_num_threads(1)  # these batches are too small to gain from more
+    torch.set_flush_denormal(True)  # the moments of rare embeddings decay into that slow range
+    lease = Lease(worker)
+    while worker.running and not lease.held:
+        lease.poll(0.1)
+        worker.beat(
+            lambda: {"ready": False, "notes": ["a trainer is standing by"] if lease.held is False else []}
+        )
+    if worker.running:
+        Trainer(worker, lease).run()
+    lease.close()
