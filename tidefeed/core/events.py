@@ -1,5 +1,6 @@
 """The public contract: what applications publish, and what they read back."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, Struct
@@ -10,7 +11,7 @@ MAX_ID_LENGTH = 256
 MAX_FEATURES = 256
 DEFAULT_SURFACE = "default"
 OWN_RANKER = "tidefeed"
-UNSET_TIME = -1.0
+UNSET_TIME = -math.inf
 
 if TYPE_CHECKING:  # what a field holds once `parsing` has been over it
     Id = str

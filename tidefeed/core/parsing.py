@@ -1,5 +1,6 @@
 """From a producer's bytes to a checked event with string ids and a time in seconds."""
 
+import json
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -149,19 +150,15 @@ def _check_features(features: Features, field: str) -> None:
         raise InvalidEventError(f"{field} has {count} values; the limit is {MAX_FEATURES}")
 
 
-class _Address(msgspec.Struct):
-    request_id: Any = None
-    user_id: Any = None
-    surface: Any = None
-
-
 def address_of(raw: bytes) -> tuple[str | None, str | None, str]:
     """The request id, user id and surface of a record, as far as they can be read, valid or not."""
     try:
-        address = msgspec.json.decode(raw, type=_Address)
-    except (ValueError, RecursionError):
+        # The standard library also reads the NaN that its own encoder writes, so that mistake gets an answer.
+        fields = json.loads(raw.decode(errors="replace"))
+        found = [fields.get(name) for name in ("request_id", "user_id", "surface")]
+    except (ValueError, AttributeError, RecursionError):
         return None, None, DEFAULT_SURFACE
     request_id, user_id, surface = (
-        str(value) if type(value) in (str, int) else None for value in msgspec.structs.astuple(address)
+        str(value).encode(errors="replace").decode() if type(value) in (str, int) else None for value in found
     )
     return request_id, user_id, surface or DEFAULT_SURFACE

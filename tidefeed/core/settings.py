@@ -77,7 +77,7 @@ class LearningSettings(Section):
     long_share: Share = 0.1
     recent_lists: PositiveInt = 16_000
     matured_lists: PositiveInt = 8_000
-    replay_ratio: PositiveFloat = 4
+    replay_ratio: PositiveFloat = 4.0
     publish_every_s: PositiveFloat = 5
     checkpoint_every_s: PositiveFloat = 60
     idle_days: float = Field(365, ge=3)

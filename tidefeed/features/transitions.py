@@ -93,7 +93,7 @@ class Assembler:
     def _link(self, join: Join, after: Join) -> None:
         if after.held_until:
             join.next = after.request_id
-            self._hold(after, self._final_at(join))
+            self._hold(after, self._final_at(join) + 1)  # it must outlast the last revision that needs it
             self.save(after)
 
     def _neighbours(self, join: Join, now: float) -> tuple[Join | None, Join | None]:

@@ -26,8 +26,8 @@ class Tallies(Struct):
     shown: int = 0
     rewarded: int = 0
     steps: int = 0
-    owed: float = 0  # lists still to be sampled
-    major_at: float = -1  # event time of the last major update
+    owed: float = 0.0  # lists still to be sampled
+    major_at: float = -1.0  # event time of the last major update
 
 
 class SavedTraining(Struct):

@@ -1,0 +1,211 @@
+"""The public contract, through real Kafka, Faust and ONNX Runtime."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.support.live import read_topic, tidefeed
+from tidefeed.core.client import Client
+from tidefeed.core.errors import InvalidEventError
+from tidefeed.core.events import Item
+from tidefeed.core.records import Transition, decode_lesson
+from tidefeed.export.checkpoints import load_checkpoint
+from tidefeed.serving.store import ModelStore
+
+WINDOW_S = 2
+EXAMPLE = Path(__file__).parents[2] / "examples" / "plain_kafka.py"
+
+
+@pytest.fixture(scope="module")
+def live(deploy):
+    with ExitStack() as stack:
+        learning = {"click_window_s": WINDOW_S, "publish_every_s": 0.5, "checkpoint_every_s": 1}
+        surfaces = {"plain": {"model": "trending", "uniform_share": 0}}
+        yield deploy(stack, {"prefix": "tidefeed."}, learning=learning, surfaces=surfaces)
+
+
+@pytest.fixture
+def app(live):
+    return live[1]
+
+
+def transitions(app, request_id):
+    app.settle(WINDOW_S)
+    lessons = (decode_lesson(record.value) for record in read_topic(app.kafka, "transitions"))
+    return [t for t in lessons if isinstance(t, Transition) and t.request_id == request_id]
+
+
+def run(live, *arguments):
+    settings = live[0].settings
+    return json.loads(tidefeed(*arguments, "--bootstrap", settings.kafka.bootstrap, "--json").stdout)
+
+
+def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions_swap(app):
+    done = subprocess.run([sys.executable, EXAMPLE, app.kafka.bootstrap], capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stdout + done.stderr
+    app.until(lambda: app.monitor.models()["default"].serving > 0)
+    first = app.ask(candidates=["chess"])["version"]
+    answers = []
+    while not answers or answers[-1]["version"] < first + 3:
+        answers.append(app.ask(candidates=["chess", "football"], context={"device": "desk"}))
+        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
+        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
+    assert not any("fallback" in answer or "error" in answer for answer in answers)
+    assert [answer["version"] for answer in answers] == sorted(answer["version"] for answer in answers)
+    assert sum(answer["items"][0]["item_id"] == "chess" for answer in answers) > 0.6 * len(answers)
+
+
+def test_an_answer_has_the_contracts_fields_and_is_keyed_by_user(app):
+    answer = app.ask(request_id=41, user_id=7, k=2, candidates=["a", "b", 3], surface="plain", colour="red")
+    assert answer.pop("items")[0].keys() == {"item_id", "score", "propensity"}
+    assert answer == {"request_id": "41", "user_id": "7", "surface": "plain", "model": "trending", "version": 0, "arm": "main"}
+    assert [r.key for r in read_topic(app.kafka, "recommendations") if b'"request_id":"41"' in r.value] == [b"7"]
+
+
+def test_hidden_expired_and_excluded_items_are_left_out_and_a_delayed_edit_loses(app):
+    now = time.time()
+    for item_id in ("kept", "retracted", "excluded"):
+        app.send("items", item_id=item_id, title="A title", category="news", ts=now - 60)
+    app.send("items", item_id="expired", expires_at=now - 1)
+    app.send("items", item_id="retracted", hidden=True, ts=now - 10)
+    app.settle()
+    app.send("items", item_id="retracted", title="Edited", ts=now - 30)
+    app.settle()
+    everything = ["kept", "retracted", "excluded", "expired"]
+    assert app.ids(candidates=everything, exclude=["excluded"]) == app.ids(exclude=["excluded"]) == ["kept"]
+    assert b"Edited" not in [r.value for r in read_topic(app.kafka, "catalogue") if r.key == b"retracted"][-1]
+
+
+def test_a_request_that_waited_past_its_deadline_gets_the_cheap_fallback(live, app):
+    scorer = live[0].supervisor.children["scorer"].process
+    scorer.send_signal(signal.SIGSTOP)
+    try:
+        app.send("requests", request_id="hasty", candidates=["a", "b"], k=1, deadline_ms=200)
+        app.send("requests", request_id="patient", candidates=["a"], surface="plain", deadline_ms=60_000)
+        app.sender.flush()
+        time.sleep(0.5)
+    finally:
+        scorer.send_signal(signal.SIGCONT)
+    app.until(lambda: app.collect().keys() >= {"hasty", "patient"})
+    assert (app.answers["hasty"]["fallback"], len(app.answers["hasty"]["items"])) == ("late", 1)
+    assert "fallback" not in app.answers["patient"]
+
+
+def test_feedback_without_a_user_id_joins_its_users_request(app):
+    shown = app.ids(request_id="terse", user_id="ann", candidates=["a", "b"], surface="plain")
+    app.send("impressions", request_id="terse", items=shown, positions=[0, 4])
+    app.send("clicks", request_id="terse", item_id=shown[1], kind="purchase")
+    closed = transitions(app, "terse")[-1]
+    assert (closed.user, closed.slots, closed.rewards, closed.propensities) == ("ann", [0, 4], [0, 5], [1, None])
+
+
+def test_a_shadow_impression_teaches_without_propensities(app):
+    app.send("impressions", request_id="shadow", user_id="bo", items=["a", "b"], ranker="legacy", surface="plain")
+    app.send("clicks", request_id="shadow", user_id="bo", item_id="a")
+    closed = transitions(app, "shadow")[-1]
+    assert (closed.surface, closed.rewards, closed.propensities) == ("plain", [1, 0], [None, None])
+
+
+def test_with_a_tenth_of_records_bad_every_good_one_counts_and_every_bad_one_is_explained(live, app):
+    bad = [
+        ("clicks", b"", "empty"),
+        ("clicks", b"\xff\xfe", "not UTF-8 JSON"),
+        ("returns", b"[1]", "Expected `object`"),
+        ("returns", b'{"user_id": "u", "ts": "2026-03-01 10:00"}', "no time zone"),
+        ("impressions", b'{"request_id": "r"}', "`items`"),
+        ("users", b'{"user_id": "u", "features": {"x": 1e30}}', "features.x"),
+        ("items", b'{"item_id": "a", "ts": 32503680000}', "ahead"),
+        ("items", b'{"x":' + b"[" * 50_000, "nested too deeply"),
+        ("requests", b'{"request_id": "invalid", "context": {"x": NaN}}', "NaN"),
+        ("requests", b'{"k": 1}', "`request_id`"),
+    ]
+    app.settle()
+    before, letters_before = run(live, "status")["totals"], len(read_topic(app.kafka, "dead-letters"))
+    for n in range(30):
+        app.send("impressions", request_id=f"mixed{n}", user_id=f"m{n}", items=["a", "b"], surface="plain")
+        app.send("clicks", request_id=f"mixed{n}", user_id=f"m{n}", item_id="a")
+        app.send("returns", user_id=f"m{n}")
+        if n % 3 == 0:
+            app.send(*bad[n // 3][:2])
+    app.settle()
+    after = run(live, "status")["totals"]
+    gained = {name: after[name] - before[name] for name in ("requests", "shown", "clicks", "returns", "dead_letters")}
+    assert gained == {"requests": 0, "shown": 60, "clicks": 30, "returns": 30, "dead_letters": 10}
+    letters = [json.loads(record.value) for record in read_topic(app.kafka, "dead-letters")[letters_before:]]
+    reasons = {(letter["topic"], letter["payload"]): letter["reason"] for letter in letters}
+    for topic, raw, words in bad:
+        assert words in reasons[f"tidefeed.{topic}", raw.decode(errors="backslashreplace")]
+    assert all(f"[{letter['partition']}]@{letter['offset']}: " in letter["reason"] for letter in letters)
+    assert "NaN" in app.until(lambda: app.collect().get("invalid"))["error"]
+
+
+def test_a_forgotten_user_is_gone_from_the_profile_the_joins_and_the_replay(live, app):
+    settings = live[0].settings
+
+    def held():
+        return run(live, "user", "cy", "--data", settings.data)
+
+    def in_replay():
+        surfaces = load_checkpoint(ModelStore(settings.store_url)).surfaces.values()
+        return any(t.user == "cy" for s in surfaces for ring in s.training.rings for t in ring.transitions)
+
+    began = time.time()
+    app.send("users", user_id="cy", features={"city": "Oslo"}, history=["old"])
+    shown = app.ids(request_id="cy1", user_id="cy", candidates=["a", "b"])
+    app.send("impressions", request_id="cy1", user_id="cy", items=shown)
+    app.send("clicks", request_id="cy1", user_id="cy", item_id="a")
+    app.until(in_replay)
+    found = held()
+    assert (found["record"]["features"], found["profile"]["history"]) == ({"city": "Oslo"}, ["old"])
+    assert [each["request_id"] for each in found["requests"] + found["replay"]] == ["cy1", "cy1"]
+
+    app.send("users", user_id="cy", forget=True)
+    app.settle()
+    app.send("clicks", request_id="cy1", user_id="cy", item_id="b", ts=began + 0.01)
+    assert len(app.ids(user_id="cy", candidates=["a"])) == 1
+    app.settle()
+    app.until(lambda: not in_replay())
+    nothing = {"record": None, "profile": None, "requests": [], "other_events": [], "replay": []}
+    assert held() == {"user_id": "cy", "forgotten": True} | nothing
+
+
+def test_the_client_recommends_and_publishes_each_event(app):
+    app.settle()
+    before = app.monitor.totals
+    with Client(app.kafka.bootstrap) as client:
+        client.publish(Item("c1", hidden=True))
+        client.flush()
+        app.settle()
+        answer = client.recommend("di", candidates=["c1", "c2", "c3"], surface="plain", timeout=60)
+        client.shown(answer)
+        client.clicked(answer, "c2")
+        client.returned("di")
+        with pytest.raises(InvalidEventError, match="not in the settings"):
+            client.recommend(surface="nowhere", timeout=60)
+    app.settle()
+    after = app.monitor.totals
+    assert [item.item_id for item in answer.items] == ["c2", "c3"]
+    assert (after.shown, after.clicks, after.returns) == (before.shown + 2, before.clicks + 1, before.returns + 1)
+
+
+def test_the_scorer_never_loads_torch(live):
+    import psutil
+
+    loaded = {name: psutil.Process(child.process.pid).memory_maps() for name, child in live[0].supervisor.children.items()}
+    assert {name for name, maps in loaded.items() if any("libtorch" in each.path for each in maps)} == {"trainer"}
+
+
+def test_serving_outlives_learning_and_status_says_what_is_down(live, app):
+    app.until(lambda: app.monitor.models()["default"].serving > 0)
+    live[0].supervisor.stop("trainer", "streams", "intake")
+    answer = app.ask(user_id="ann", candidates=["a", "b"])
+    assert (answer["version"] > 0, "fallback" in answer) == (True, False)
+    status = run(live, "status")
+    assert status["workers"] == {"intake": 0, "streams": 0, "scorer": 1, "trainer": 0}
+    assert any("no trainer is at work" in note for note in status["notes"])

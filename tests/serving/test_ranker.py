@@ -1,0 +1,84 @@
+import pytest
+
+from tests.support.offline import SHELF, T0, new_loop, stock, visit
+from tidefeed.core.events import Item, Request, User
+from tidefeed.core.times import DAY, HOUR
+
+
+@pytest.fixture
+def loop():
+    return new_loop(model="trending", uniform_share=0)
+
+
+def ids(loop, ts=T0, fallback=None, **fields):
+    answer, _ = loop.ranker.answer(Request("r", ts=ts, **fields), ts, fallback)
+    return [item.item_id for item in answer.items]
+
+
+def test_before_the_first_model_the_answer_says_so():
+    answer = new_loop().send(Request("r", "u", candidates=["a", "b"], ts=T0))
+    assert (answer.model, answer.version, answer.fallback, len(answer.items)) == ("drn", 0, "no_model", 2)
+
+
+def test_empty_catalogues_and_candidates_and_a_large_k_are_answered(loop):
+    assert ids(loop) == ids(loop, user_id="u") == ids(loop, fallback="late") == []
+    stock(loop)
+    assert ids(loop, candidates=[]) == ids(loop, k=0) == []
+    assert sorted(ids(loop, k=10**30, candidates=["unknown", "art0"])) == ["art0", "unknown"]
+    assert sorted(ids(loop, k=10**30)) == sorted(SHELF)
+
+
+@pytest.mark.parametrize("fallback", [None, "late"])
+@pytest.mark.parametrize("given", [False, True])
+def test_hidden_expired_and_excluded_items_never_appear(loop, given, fallback):
+    gone = [f"hidden{n}" for n in range(9)]
+    for item_id in gone:
+        loop.send(Item(item_id, hidden=True, ts=T0 - 9))
+    for item in [Item("expired", expires_at=T0 - 1, ts=T0 - 9), Item("excluded", ts=T0 - 9), Item("ok", ts=T0 - 9)]:
+        loop.send(item)
+    candidates = [*gone, "expired", "excluded", "ok"] if given else None
+    assert ids(loop, fallback=fallback, k=2, candidates=candidates, exclude=["excluded"]) == ["ok"]
+
+
+def test_a_delayed_edit_does_not_bring_back_a_retracted_article(loop):
+    loop.send(Item("a", hidden=True, ts=T0 - 5))
+    for ts in (T0 - 9, T0 - 5):
+        loop.send(Item("a", "edited", ts=ts))
+        assert ids(loop, candidates=["a"]) == []
+    loop.send(Item("a", "restored", ts=T0 - 1))
+    assert ids(loop, candidates=["a"]) == ["a"]
+
+
+def test_two_requests_in_a_row_do_not_repeat_retrieved_items(loop):
+    stock(loop)
+    first, second = (ids(loop, T0 + n, user_id="u", k=9) for n in (0, 1))
+    assert sorted(first + second) == sorted(SHELF)
+    visit(loop, "seen", "u", T0 + HOUR, ["art0"])
+    assert sorted(ids(loop, T0 + 2 * HOUR, user_id="u", k=99)) == sorted(set(SHELF) - {"art0"})
+
+
+def test_retrieval_offers_fresh_and_trending_items_and_the_users_categories(loop):
+    for n in range(2000):
+        loop.send(Item(f"filler{n}", category="filler", ts=T0 - DAY + n))
+    for item_id, category in [("hit", "pop"), ("read", "chess"), ("niche", "chess")]:
+        loop.send(Item(item_id, category=category, ts=T0 - 9 * DAY))
+    for n in range(5):
+        visit(loop, f"r{n}", f"fan{n}", T0 - 100, ["hit"], clicks=lambda item: True)
+    loop.send(User("u", history=["read"], ts=T0 - 50))
+    loop.send(Item("embargoed", published_at=T0 + DAY, ts=T0 - 50))
+    loop.advance(T0 - 1)
+    pool = ids(loop, user_id="u", k=120)
+    assert pool[0] == "hit"
+    assert {"filler1999", "niche"} <= set(pool)
+    assert "embargoed" not in pool
+
+
+def test_a_model_that_fails_on_a_request_gives_a_fallback():
+    class Broken:
+        def choose(self, *_):
+            raise RuntimeError("broken")
+
+    loop = new_loop()
+    loop.ranker.install("default", Broken(), 3)
+    answer = loop.send(Request("r", candidates=["a"], ts=T0))
+    assert (answer.fallback, len(answer.items)) == ("model_error", 1)
