@@ -39,6 +39,10 @@ def user_prefix(user: str) -> str:
     return f"{len(user)}:{user}:"
 
 
+def encode_value(value: Value | None, due: float = NEVER) -> bytes:
+    return b"" if value is None else encode(value) + _DUE.pack(due)
+
+
 def decode_value(raw: bytes) -> Any:
     return _decode(raw[: -_DUE.size])
 
@@ -84,10 +88,7 @@ class State:
 
     def _flush(self) -> None:
         if self._dirty:
-            rows = [
-                (key, b"" if (value := self._cache[key]) is None else encode(value) + _DUE.pack(due), due)
-                for key, due in self._dirty.items()
-            ]
+            rows = [(key, encode_value(self._cache[key], due), due) for key, due in self._dirty.items()]
             self._store.write(rows)
             self._changes.update((key, raw) for key, raw, _ in rows)
             self._dirty = {}

@@ -148,8 +148,7 @@ class Timeline:
             join.ignored = self._over_limit(profile, at)
             self.progress.totals.over_limit += join.ignored
         if self.assembler.teaches(join, at):
-            join.opened = min(join.opened or at, at)
-            join.closes = max(join.closes or 0, at + self._settings.click_window_s)
+            self.assembler.open(join, at)
             if not join.earlier and not set(join.snapped_items()).issuperset(new):
                 self.assembler.hold_profile(join, profile)
         join.opened = join.opened or at

@@ -13,6 +13,7 @@ from tidefeed.features.snapshot import observe
 from tidefeed.features.state import Blob, Chain, State, profile_key, user_prefix
 
 REPEATS_S = 2 * DAY
+UNSHOWN_S = DAY  # a list may be shown long after its request, as in a mail or a prefetched page
 _CHAIN_LENGTH = 8
 _decode_profile = Decoder[Profile](Profile)
 
@@ -41,13 +42,23 @@ class Assembler:
 
     def hold_snapshot(self, join: Join, snapshot: bytes) -> None:
         self._state.put(join_key(join.user, join.request_id, "snapshot"), Blob(snapshot))
-        self._hold(join, join.last_at + self._revisable_s)
+        self._hold_inputs(join)
 
     def hold_profile(self, join: Join, profile: Profile) -> None:
         """Keep the profile as it is now, in case the scorer's snapshot never comes or lacks an item."""
         join.earlier = True
         self._state.put(join_key(join.user, join.request_id, "earlier"), Blob(encode(profile)))
-        self._hold(join, join.last_at + self._revisable_s)
+        self._hold_inputs(join)
+
+    def _hold_inputs(self, join: Join) -> None:
+        self._hold(join, join.last_at + UNSHOWN_S if join.opened is None else self._final_at(join))
+
+    def open(self, join: Join, at: float) -> None:
+        """Something new was shown: the click window starts again."""
+        if join.opened is None:
+            join.held_until = at + self._revisable_s
+        join.opened = min(join.opened or at, at)
+        join.closes = max(join.closes or 0, at + self._settings.click_window_s)
 
     @staticmethod
     def _hold(join: Join, until: float) -> None:

@@ -30,7 +30,7 @@ class Loop:
         )
         learning = [surface for surface in self.ranker.surfaces.values() if surface.learns]
         self.trainings = {surface.name: Training(surface, settings.learning) for surface in learning}
-        self._gates = {surface.name: Gate(surface, self.trainings[surface.name]) for surface in learning}
+        self.gates = {surface.name: Gate(surface, self.trainings[surface.name]) for surface in learning}
 
     def send(self, event: AnyEvent) -> Recommendation | None:
         if isinstance(event, Item):
@@ -64,7 +64,7 @@ class Loop:
 
     def _publish(self, name: str) -> None:
         try:
-            policy = self.ranker.surfaces[name].new("policy", self._gates[name].release())
+            policy = self.ranker.surfaces[name].new("policy", self.gates[name].release())
         except DamagedError as error:
             log.warning("a version of %s was rejected: %s", name, error)
         else:

@@ -29,7 +29,9 @@ from tidefeed.serving.drn import DrnOptions
 
 _TARGET_EVERY = 100
 _AVERAGE_OVER = 100  # steps
-_EMBEDDING_DECAY = 0.5
+# Adam gives a token that was seen once as large a step as any other, and the network then learns lists by
+# heart. With a floor under its denominator and a strong decay, a token keeps only what its evidence supports.
+_EMBEDDING_EPSILON, _EMBEDDING_DECAY = 1e-3, 10.0
 _REQUEST_AXES = {"tokens": [1], "trail": [1], "windows": [2], "action": [0], "items": [0]}
 
 
@@ -77,7 +79,7 @@ class DrnLearner:
         )
         embedding, *rest = sorted(self.online.parameters(), key=lambda w: w is not self.online.embed.weight)
         groups = [
-            {"params": [embedding], "weight_decay": _EMBEDDING_DECAY},
+            {"params": [embedding], "weight_decay": _EMBEDDING_DECAY, "eps": _EMBEDDING_EPSILON},
             {"params": rest, "weight_decay": 0},
         ]
         self._optimiser = torch.optim.AdamW(groups, options.learning_rate, fused=True)

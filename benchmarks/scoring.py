@@ -1,0 +1,86 @@
+"""CPU for one request at a time, bytes in to bytes out, beside Vowpal Wabbit's contextual bandit."""
+
+import statistics
+import time
+
+import msgspec
+import vowpalwabbit
+
+from benchmarks.traffic import Traffic, to_bytes, warm_loop
+from tidefeed.core.events import Request
+from tidefeed.core.parsing import Parser
+from tidefeed.core.records import Entry
+from tidefeed.core.settings import Settings
+from tidefeed.core.topics import home_partition
+from tidefeed.features.state import encode_value, profile_key
+from tidefeed.serving.profiles import Profiles
+from tidefeed.serving.ranker import Ranker
+
+START = 1_700_000_000.0
+ROUNDS, REQUESTS = 7, 2500  # a round is five seconds' traffic at 500 requests/s: the life of one version
+
+
+def cpu_us(handle, requests):
+    began = time.process_time()
+    for request in requests:
+        handle(request)
+    return (time.process_time() - began) / len(requests) * 1e6
+
+
+def our_scorer(catalogue, profiles, bundle, **options):
+    """As the scorer role does it: profiles are decoded from its store, and a new version has an empty cache."""
+    settings = Settings(surfaces={"default": options})
+    parser, ranker = Parser(settings.surfaces, {}), Ranker(settings, catalogue, profiles.get, 0)
+    ranker.install("default", ranker.surfaces["default"].new("policy", bundle), 1)
+
+    def handle(raw):
+        request = parser.record(Request, raw, START)
+        answer, decision = ranker.answer(request, START)
+        assert answer.fallback is None and decision.snapshot
+        return msgspec.json.encode(answer), msgspec.msgpack.encode(Entry(START, request.user_id, decision))
+
+    return handle
+
+
+class Peer:
+    def __init__(self, traffic):
+        self._workspace = vowpalwabbit.Workspace("--cb_explore_adf -q UA --quiet")
+        self._users = traffic.users
+        self._items = {
+            item: {"id": item, **{k: v for k, v in fields.items() if k != "features"}, **fields["features"]}
+            for item, fields in traffic.items.items()
+        }
+        self.predict = self._workspace.predict
+
+    def lines(self, request):
+        shared = self._users[request["user_id"]] | request["context"]
+        lines = ["shared |U " + " ".join([f"{name}={value}" for name, value in shared.items()])]
+        for item in request["candidates"]:
+            lines.append("|A " + " ".join([f"{name}={value}" for name, value in self._items[item].items()]))
+        return lines
+
+
+def run(report):
+    traffic = Traffic(START)
+    loop, peer = warm_loop(traffic), Peer(traffic)
+    bundle = loop.gates["default"].release()
+    profiles, state = Profiles(4), loop.timeline.state
+    profiles.hold({0, 1, 2, 3})
+    keys = {user: profile_key(user) for user in traffic.users}
+    profiles.write([(home_partition(user, 4), key, encode_value(state.get(key))) for user, key in keys.items()])
+    rounds = []
+    for _ in range(ROUNDS):  # interleaved, so that the machine's moods fall on both alike
+        requests = [traffic.request() for _ in range(REQUESTS)]
+        raw, lines = list(map(to_bytes, requests)), list(map(peer.lines, requests))
+        rounds.append(
+            (
+                cpu_us(our_scorer(loop.catalogue, profiles, bundle), raw),
+                cpu_us(our_scorer(loop.catalogue, profiles, bundle, duel_share=1), raw),
+                cpu_us(lambda request: peer.predict(peer.lines(request)), requests),
+                cpu_us(peer.predict, lines),
+            )
+        )
+    ours, duelling, building, ready = map(statistics.median, zip(*rounds, strict=True))
+    report.ratio("Scoring, CPU a request", ours, "VW, building its lines", building, "µs", at_most=0.5)
+    report.ratio("Scoring, CPU a request", ours, "VW, ready-made lines", ready, "µs")
+    report.ratio("The same, if every request duels", duelling, "VW, building its lines", building, "µs")
