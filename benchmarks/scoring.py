@@ -1,5 +1,6 @@
 """CPU for one request at a time, bytes in to bytes out, beside Vowpal Wabbit's contextual bandit."""
 
+import gc
 import statistics
 import time
 
@@ -28,12 +29,13 @@ def cpu_us(handle, requests):
 
 
 def our_scorer(catalogue, profiles, bundle, **options):
-    """As the scorer role does it: profiles are decoded from its store, and a new version has an empty cache."""
+    """As the scorer role does it: profiles come from its store. Loading and warming a version count too."""
     settings = Settings(surfaces={"default": options})
     parser, ranker = Parser(settings.surfaces, {}), Ranker(settings, catalogue, profiles.get, 0)
-    ranker.install("default", ranker.surfaces["default"].new("policy", bundle), 1)
 
     def handle(raw):
+        if not ranker.version("default"):
+            ranker.install("default", ranker.surfaces["default"].new("policy", bundle), 1)
         request = parser.record(Request, raw, START)
         answer, decision = ranker.answer(request, START)
         assert answer.fallback is None and decision.snapshot
@@ -69,6 +71,7 @@ def run(report):
     keys = {user: profile_key(user) for user in traffic.users}
     profiles.write([(home_partition(user, 4), key, encode_value(state.get(key))) for user, key in keys.items()])
     rounds = []
+    gc.freeze()
     for _ in range(ROUNDS):  # interleaved, so that the machine's moods fall on both alike
         requests = [traffic.request() for _ in range(REQUESTS)]
         raw, lines = list(map(to_bytes, requests)), list(map(peer.lines, requests))

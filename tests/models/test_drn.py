@@ -10,6 +10,7 @@ from tidefeed.core.codec import encode
 from tidefeed.core.events import Click, Impression, Item, Request, Return, User
 from tidefeed.core.records import decode_lesson
 from tidefeed.core.times import DAY, HOUR
+from tidefeed.features.tokens import PROPERTIES
 from tidefeed.models.dbgd import Duels, noise, perturb
 from tidefeed.models.drn_network import collate
 from tidefeed.serving import drn as serving
@@ -59,7 +60,7 @@ def test_a_guessed_next_state_has_the_click_and_leaves_out_the_item_itself():
     example = learner.example(loop.advance(T0 + 400, publish=False)[0])
     values = Fixed(0.5, 1, 0.25)
     assert learner.future(values, values, [example])[:, 0] / 0.4 == pytest.approx([1, 0.5, 1])
-    assert (example.now[0]["windows"].sum(), example.after[0]["windows"].sum()) == (0, 5)
+    assert [inputs[0]["bags"][0, 1:].any() for inputs in (example.now, example.after)] == [False, True]
 
 
 def test_the_minor_update_matches_the_worked_example():
@@ -130,7 +131,7 @@ def test_the_trainers_inputs_equal_the_scorers_and_so_does_its_score(monkeypatch
     closed = next(t for t in loop.timeline.assembler.drain() if t.request_id == "r")
     example = learner.example(decode_lesson(encode(closed)))
     served = feeds[0] | {"action": feeds[0]["action"][[[*SHELF, "unlisted"].index(item) for item in closed.items]]}
-    assert served["windows"].shape == (1, 5, 50)
+    assert np.count_nonzero(served["bags"][0, -1]) == 50 * PROPERTIES
     for name, array in served.items():
         np.testing.assert_array_equal(example.now[0][name], array)
     unsplit = learner.average(collate([example.now])) @ torch.tensor([1, 0.05])

@@ -22,7 +22,7 @@ from tidefeed.core.topics import home_partition, source_name
 from tidefeed.core.worker import Every, Worker
 
 POLL_S = 0.02
-_PACK_S = 0.05
+_PACK_S = 0.1
 _PACK_BYTES = 256 << 10
 _PAYLOAD_BYTES = 1_000_000
 log = logging.getLogger(__name__)

@@ -68,13 +68,13 @@ class Parser:
             case Request():
                 self._check_surface(event.surface)
                 _check_features(event.context, "context")
-                event.exclude = list(map(str, event.exclude))
+                event.exclude = _strings(event.exclude)
                 if event.candidates:
-                    event.candidates = list(dict.fromkeys(map(str, event.candidates)))
+                    event.candidates = list(dict.fromkeys(_strings(event.candidates)))
             case Impression():
                 self._check_surface(event.surface)
                 _check_features(event.context, "context")
-                event.items = list(map(str, event.items))
+                event.items = _strings(event.items)
                 if event.positions is not None and len(event.positions) != len(event.items):
                     raise InvalidEventError(
                         f"{len(event.positions)} positions for {len(event.items)} items; give one for each"
@@ -95,7 +95,7 @@ class Parser:
                     event.expires_at = parse_time(event.expires_at, "expires_at")
             case User():
                 _check_features(event.features, "features")
-                event.history = list(map(str, event.history))
+                event.history = _strings(event.history)
 
     def _check_surface(self, surface: str | None) -> None:
         if surface is not None and surface not in self._surfaces:
@@ -129,6 +129,14 @@ def _decode(kind: Any, raw: bytes) -> Any:
         raise InvalidEventError(f"not UTF-8 JSON (which has no NaN or Infinity): {error}") from None
     except RecursionError:
         raise InvalidEventError("the JSON is nested too deeply") from None
+
+
+def _strings(ids: list[str]) -> list[str]:
+    try:
+        "".join(ids)  # the quickest way to find that none is an integer
+    except TypeError:
+        return list(map(str, ids))
+    return ids
 
 
 def _without_nulls(value: Any) -> Any:

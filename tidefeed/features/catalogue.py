@@ -1,6 +1,7 @@
 """Every item that a worker knows of, as arrays indexed by row."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -41,7 +42,9 @@ class Catalogue:
 
     def rows(self, ids: Sequence[str]) -> Array:
         try:
-            return np.fromiter(map(self._rows.__getitem__, ids), np.intp, len(ids))
+            # One call lets the processor overlap the look-ups' cache misses. It gives a tuple only for several.
+            found = itemgetter(*ids)(self._rows) if len(ids) > 1 else [self._rows[each] for each in ids]
+            return np.fromiter(found, np.intp, len(ids))
         except KeyError:
             self._add([item_id for item_id in dict.fromkeys(ids) if item_id not in self._rows])
             return self.rows(ids)

@@ -16,6 +16,7 @@ WINDOWS = np.array([HOUR, 6 * HOUR, DAY, 7 * DAY, 365 * DAY], np.float32)
 CLICKED, SHOWN = slice(0, 5), slice(5, 10)
 KEPT_S = 30 * DAY
 _RATES = np.tile(-1 / WINDOWS, 2)
+_COUNTED = np.dtype([("counts", np.float32, 10), ("last", np.float64), ("as_of", np.float64)])
 _BLOCK_ITEMS = 2000
 _LOG_SLACK = 50_000
 
@@ -129,40 +130,34 @@ class Counters:
     def __init__(self, partitions: int, generation_s: float) -> None:
         self._generation_s = generation_s
         self._as_of = 0.0
-        self._parts: Array = np.zeros((0, partitions, 10), np.float32)
-        self._parts_last: Array = np.zeros((0, partitions))
-        self._counts: Array = np.zeros((0, 3, 10), np.float32)  # newest generation first
-        self._times: Array = np.zeros((0, 3, 2))  # decayed to, as of
+        self._parts: Array = np.zeros((0, partitions), _COUNTED)
+        self._now: Array = np.zeros(0, _COUNTED)
+        self._before: Array = np.zeros((0, 2), _COUNTED)  # the newer generation first
 
     def reserve(self, rows: int) -> None:
-        self._parts, self._parts_last = grown(self._parts, rows), grown(self._parts_last, rows)
-        self._counts, self._times = grown(self._counts, rows), grown(self._times, rows)
+        self._parts, self._now, self._before = (grown(a, rows) for a in (self._parts, self._now, self._before))
 
     def clear(self, rows: Array) -> None:
-        for array in (self._parts, self._parts_last, self._counts, self._times):
-            array[rows] = 0
+        self._parts[rows] = self._now[rows] = self._before[rows] = 0
 
     def apply(self, partition: int, rows: Array, block: Block) -> None:
-        self._parts[rows, partition], self._parts_last[rows, partition] = block.counts, block.last
-        as_of = self._times[rows, 0, 1]
-        aged = rows[as_of // self._generation_s < block.as_of // self._generation_s]
-        self._counts[aged, 1:], self._times[aged, 1:] = self._counts[aged, :2], self._times[aged, :2]
-        parts_last = self._parts_last[rows]
-        last = parts_last.max(axis=1)
-        self._counts[rows, 0] = decayed(self._parts[rows], last[:, None] - parts_last).sum(axis=1)
-        self._times[rows, 0, 0], self._times[rows, 0, 1] = last, np.maximum(as_of, block.as_of)
+        self._parts["counts"][rows, partition], self._parts["last"][rows, partition] = block.counts, block.last
+        parts, now = self._parts.take(rows, 0), self._now.take(rows)
+        aged = rows[now["as_of"] // self._generation_s < block.as_of // self._generation_s]
+        if len(aged):
+            self._before[aged, 1], self._before[aged, 0] = self._before[aged, 0], self._now[aged]
+        now["last"], now["as_of"] = parts["last"].max(axis=1), np.maximum(now["as_of"], block.as_of)
+        now["counts"] = decayed(parts["counts"], now["last"][:, None] - parts["last"]).sum(axis=1).clip(0)
+        self._now.put(rows, now)
         self._as_of = max(self._as_of, block.as_of)
 
     def last_counted(self, rows: Array) -> Array:
-        return self._times[rows, 0, 0]
+        return self._now["last"][rows]
 
     def read(self, rows: Array, ts: float, at: float) -> Array:
         """[n, 10] counts at `ts`, free of any feedback that arrived from `at` on."""
-        if at > self._as_of:
-            counts, last = self._counts[rows, 0], self._times[rows, 0, 0]
-        else:
-            early = self._times[rows, :, 1] < at  # [n, 3]
-            generation = early.argmax(axis=1)
-            counts = self._counts[rows, generation] * early.any(axis=1, keepdims=True)
-            last = self._times[rows, generation, 0]
-        return np.maximum(decayed(counts, ts - last), 0)
+        found = self._now.take(rows)
+        if at <= self._as_of:
+            for older in (*self._before.take(rows, 0).T, np.zeros_like(found)):
+                found = np.where(found["as_of"] < at, found, older)
+        return decayed(found["counts"], ts - found["last"])

@@ -1,7 +1,7 @@
 """DRN's four feature groups over its five windows, computed from a snapshot.
 
     news         item_tokens, and the counts and freshness in `action`
-    user         trail weighted by `windows`, the user's features in `tokens`, and the totals in `state`
+    user         the user's features and clicks in `tokens`, summed by `bags`, and the totals in `state`
     user × news  the crosses in `action`
     context      the request's context, hour and weekday in `tokens`
 
@@ -28,9 +28,10 @@ _CROSSED = np.ascontiguousarray(
     _TOTALS[:, [0, 1, 2, 3, 4, 5, 9]]
 )  # clicks by window; shown lately; shown at all
 _CLOCK = [pack_tokens([token(f"hour={h % 24}"), token(f"weekday={h // 24}")]) for h in range(7 * 24)]
+_NUMBERS = np.arange(1, VOCABULARY, dtype=np.int16)
 _FRESHNESS = np.array([-1 / (6 * HOUR), -1 / (2 * DAY), -1 / (30 * DAY)], np.float32)
-_NO_CLICKS: tuple[Array, Array] = np.zeros((1, 1, PROPERTIES), np.int32), np.zeros((1, _SPANS, 1), np.float32)
 
+BAGS = 1 + _SPANS
 STATE_WIDTH = 2 * _SPANS + 4
 ACTION_WIDTH = PROPERTIES * _CROSSED.shape[1] + 3 * _SPANS + len(_FRESHNESS)
 
@@ -46,15 +47,17 @@ def encode_request(snapshot: Snapshot) -> dict[str, Array]:
     buckets = _EDGES.searchsorted(snapshot.trail_ages)  # [h]
     buckets[clicks:] += _SPANS
     totals = np.bincount(buckets, minlength=2 * _SPANS).astype(np.float32) @ _TOTALS
-    trail, windows = _NO_CLICKS
+    # Six bags over one row of tokens: the user's own with the context's, then the clicks' in each window.
+    own = snapshot.tokens + _CLOCK[int(snapshot.ts // HOUR) % len(_CLOCK)]
+    tokens, count = np.frombuffer(own + snapshot.trail[:clicks].tobytes(), np.uint16), len(own) // 2
+    bags = np.zeros((1, BAGS, len(tokens)), np.float32)
+    bags[0, 0, :count] = (count + 1) ** -0.5
     if clicks:
-        trail = snapshot.trail[None, :clicks].astype(np.int32)
-        windows = (_WITHIN.take(buckets[:clicks], 0) / np.sqrt(np.maximum(totals[:_SPANS], 1))).T[None]
-    tokens = snapshot.tokens + _CLOCK[int(snapshot.ts // HOUR) % len(_CLOCK)]
+        shares = _WITHIN / np.sqrt(np.maximum(totals[:_SPANS], 1))
+        bags[0, 1:, count:] = shares.T.take(buckets[:clicks].repeat(PROPERTIES), 1)
     return {
-        "tokens": np.frombuffer(tokens, np.uint16).astype(np.int32)[None],  # [1, t]
-        "trail": trail,  # [1, c, PROPERTIES]
-        "windows": windows,  # [1, 5, c]
+        "tokens": tokens.astype(np.int32)[None],  # [1, t]
+        "bags": bags,  # [1, BAGS, t]
         "state": _state(snapshot, totals.tolist()),  # [1, STATE_WIDTH]
         "action": _action(snapshot, buckets),  # [n, ACTION_WIDTH]
     }
@@ -84,9 +87,9 @@ def _crosses(snapshot: Snapshot, buckets: Array) -> Array:
     trail = snapshot.trail
     # Number the trail's distinct tokens, so that the counts fit a small table. 0 is for all other tokens.
     numbers = np.zeros(VOCABULARY, np.int16)
-    numbers[trail.ravel()] = np.arange(1, trail.size + 1, dtype=np.int16)
+    numbers.put(trail, _NUMBERS[: trail.size])
     numbers[0] = 0
-    cells = numbers.take(trail) * (2 * _SPANS) + buckets[:, None]
+    cells = numbers.take(trail).astype(np.intp) * (2 * _SPANS) + buckets[:, None]
     table = np.bincount(cells.ravel(), minlength=(trail.size + 1) * 2 * _SPANS).astype(np.float32)
     table[: 2 * _SPANS] = 0
     logs = np.log1p(table.reshape(-1, 2 * _SPANS) @ _CROSSED)

@@ -11,23 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from tidefeed.core.codec import Array
-from tidefeed.features.counters import WINDOWS
-from tidefeed.features.drn import ACTION_WIDTH, STATE_WIDTH, pad_tokens
+from tidefeed.features.drn import ACTION_WIDTH, BAGS, STATE_WIDTH, pad_tokens
 from tidefeed.features.tokens import PROPERTIES, VOCABULARY
 
 EMBEDDING = 16
 SLOTS = 32
 HEADS = 2  # the return from clicks, and from activeness
-_USER_WIDTH = (1 + len(WINDOWS)) * EMBEDDING + STATE_WIDTH
+_USER_WIDTH = BAGS * EMBEDDING + STATE_WIDTH
 _SLOT_PACE = 10  # the slots' few weights must settle before the rest has explained their effect away
 
 
 def _tail(first: int, second: int) -> nn.Module:
     return nn.Sequential(nn.ReLU(), nn.Linear(first, second), nn.ReLU(), nn.Linear(second, HEADS))
-
-
-def _bag(vectors: Tensor, tokens: Tensor) -> Tensor:
-    return vectors.sum(1) / (tokens.clamp(max=1).float().sum(1, keepdim=True) + 1).sqrt()
 
 
 class DrnNetwork(nn.Module):
@@ -44,23 +39,23 @@ class DrnNetwork(nn.Module):
         self.slot_drops = nn.Parameter(torch.zeros(SLOTS - 1))
 
     def items(self, item_tokens: Tensor) -> Tensor:
-        vectors = self.embed(item_tokens)  # [n, t, e]
-        rest = _bag(vectors[:, PROPERTIES:], item_tokens[:, PROPERTIES:])
-        return self.from_item(torch.cat([vectors[:, :PROPERTIES].flatten(1), rest], 1))
+        properties, rest = item_tokens[:, :PROPERTIES], item_tokens[:, PROPERTIES:].T  # [n, 6], [t, n]
+        # Tokens run along the first axis, the only one that ONNX Runtime sums quickly.
+        bag = self.embed(rest).sum(0) / (rest.clamp(max=1).float().sum(0) + 1).sqrt()[:, None]
+        return self.from_item(torch.cat([self.embed(properties).flatten(1), bag], 1))
 
-    def users(self, tokens: Tensor, trail: Tensor, windows: Tensor, state: Tensor) -> Tensor:
-        clicked = windows @ self.embed(trail).sum(2)  # [b, 5, c] @ [b, c, e]
-        return torch.cat([_bag(self.embed(tokens), tokens), clicked.flatten(1), state], 1)
+    def users(self, tokens: Tensor, bags: Tensor, state: Tensor) -> Tensor:
+        return torch.cat([(bags @ self.embed(tokens)).flatten(1), state], 1)  # [b, 6, t] @ [b, t, e]
 
     def heads(self, users: Tensor, items: Tensor, action: Tensor, owner: Tensor | None = None) -> Tensor:
         """[n, HEADS]. `owner` gives each action's row of `users`; without it there is one user."""
         value, from_user = self.value(users), self.from_user(users)
         if owner is not None:
             value, from_user = value[owner], from_user[owner]
-        return value + self.advantage(self.from_action(action) + items + from_user)
+        return value + self.advantage(torch.addmm(items, action, self.from_action.weight.T) + from_user)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        users = self.users(batch["tokens"], batch["trail"], batch["windows"], batch["state"])
+        users = self.users(batch["tokens"], batch["bags"], batch["state"])
         return self.heads(users, self.items(batch["item_tokens"]), batch["action"], batch["owner"])
 
     def attention(self, slots: Tensor) -> Tensor:
@@ -85,9 +80,9 @@ class RequestGraph(nn.Module):
         self.mix = nn.Buffer(torch.tensor([1.0, beta]))
 
     def forward(
-        self, tokens: Tensor, trail: Tensor, windows: Tensor, state: Tensor, action: Tensor, items: Tensor
+        self, tokens: Tensor, bags: Tensor, state: Tensor, action: Tensor, items: Tensor
     ) -> Tensor:
-        users = self.network.users(tokens, trail, windows, state)
+        users = self.network.users(tokens, bags, state)
         return self.network.heads(users, items, action) @ self.mix
 
 
@@ -96,19 +91,16 @@ Inputs = tuple[dict[str, Array], Array]  # what `encode_request` gave, and the i
 
 def collate(inputs: Sequence[Inputs]) -> dict[str, Tensor]:
     feeds = [feed for feed, _ in inputs]
-    longest = max(feed["trail"].shape[1] for feed in feeds)
+    longest = max(feed["tokens"].shape[1] for feed in feeds)
     batch = {
-        "tokens": np.zeros((len(feeds), max(feed["tokens"].shape[1] for feed in feeds)), np.int32),
-        "trail": np.zeros((len(feeds), longest, PROPERTIES), np.int32),
-        "windows": np.zeros((len(feeds), len(WINDOWS), longest), np.float32),
+        "tokens": np.zeros((len(feeds), longest), np.int32),
+        "bags": np.zeros((len(feeds), BAGS, longest), np.float32),
         "state": np.concatenate([feed["state"] for feed in feeds]),
         "action": np.concatenate([feed["action"] for feed in feeds]),
         "item_tokens": pad_tokens(np.concatenate([tokens for _, tokens in inputs])),
         "owner": np.repeat(np.arange(len(feeds)), [len(tokens) for _, tokens in inputs]),
     }
     for row, feed in enumerate(feeds):
-        clicks = feed["trail"].shape[1]
-        batch["tokens"][row, : feed["tokens"].shape[1]] = feed["tokens"][0]
-        batch["trail"][row, :clicks] = feed["trail"][0]
-        batch["windows"][row, :, :clicks] = feed["windows"][0]
+        count = feed["tokens"].shape[1]
+        batch["tokens"][row, :count], batch["bags"][row, :, :count] = feed["tokens"][0], feed["bags"][0]
     return {name: torch.from_numpy(array) for name, array in batch.items()}

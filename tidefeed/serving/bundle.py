@@ -11,7 +11,7 @@ from tidefeed.core.codec import Array, Decoder
 from tidefeed.core.errors import DamagedError
 
 Feed = dict[str, Array]
-_CACHED_ITEMS = 1 << 16
+CACHED_ITEMS = 1 << 16
 
 
 class Graph(Struct):
@@ -37,6 +37,7 @@ class Session:
         graph = bundle.graphs[name]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # scale by adding scorers; threads cost more than they save here
+        options.enable_mem_pattern = False  # a plan is made for each shape, and shapes hardly repeat
         options.log_severity_level = 4
         self._tables = {key: bundle.tables[table] for key, table in graph.tables.items()}
         try:
@@ -59,13 +60,13 @@ class ItemCache:
 
     def __init__(self, width: int, compute: Callable[[Any], Array]) -> None:
         self._compute = compute
-        self._serials = np.zeros(_CACHED_ITEMS, np.int64)
-        self._vectors = np.empty((_CACHED_ITEMS, width), np.float32)
+        self._serials = np.zeros(CACHED_ITEMS, np.int64)
+        self._vectors = np.empty((CACHED_ITEMS, width), np.float32)
 
     def get(self, serials: Array | None, inputs: Array) -> Array:
         if serials is None:
             return self._compute(inputs)
-        places = serials & (_CACHED_ITEMS - 1)
+        places = serials & (CACHED_ITEMS - 1)
         vectors = self._vectors.take(places, 0)
         (missing,) = (self._serials.take(places) != serials).nonzero()
         if len(missing):

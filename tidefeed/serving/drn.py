@@ -43,7 +43,7 @@ class DrnOptions(ListOptions):
     major_period_s: NonNegativeFloat = 0
     major_steps: PositiveInt = 100
     real_next: bool = True
-    widths: tuple[PositiveInt, PositiveInt] = (128, 64)
+    widths: tuple[PositiveInt, PositiveInt] = (64, 32)
     learning_rate: PositiveFloat = 1e-3
 
     @model_validator(mode="before")
@@ -57,10 +57,10 @@ class _Network:
     def __init__(self, bundle: Bundle, name: str) -> None:
         item, self._request = Session(bundle, f"{name}.item"), Session(bundle, f"{name}.request")
         width = bundle.graphs[f"{name}.item"].expected.shape[1]
-        self._items = ItemCache(width, lambda tokens: item({"item_tokens": pad_tokens(tokens)}))
+        self.items = ItemCache(width, lambda tokens: item({"item_tokens": pad_tokens(tokens)}))
 
     def score(self, snapshot: Snapshot, feed: Feed) -> Array:
-        return self._request(feed | {"items": self._items.get(snapshot.serials, snapshot.item_tokens)})
+        return self._request(feed | {"items": self.items.get(snapshot.serials, snapshot.item_tokens)})
 
 
 class DrnPolicy:
@@ -69,6 +69,10 @@ class DrnPolicy:
         self._duel = bundle.facts["duel"]
         self._main = _Network(bundle, "main")
         self._explorer = _Network(bundle, "explorer") if "explorer.item" in bundle.graphs else None
+
+    def warm(self, serials: Array, item_tokens: Array) -> None:
+        for network in filter(None, (self._main, self._explorer)):
+            network.items.get(serials, item_tokens)
 
     def choose(self, snapshot: Snapshot, k: int, reader: str, rng: Random) -> Slate:
         options, feed = self._options, encode_request(snapshot)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
 
+from tidefeed.core.codec import Array
 from tidefeed.core.settings import Section, Share
 from tidefeed.features.snapshot import Snapshot
 
@@ -24,3 +25,8 @@ class Slate:
 class Policy(Protocol):
     def choose(self, snapshot: Snapshot, k: int, reader: str, rng: Random) -> Slate:
         """Fill `k` slots, where 0 < k ≤ the candidates. `reader` is the user, or else the request."""
+
+
+class LearnedPolicy(Policy, Protocol):
+    def warm(self, serials: Array, item_tokens: Array) -> None:
+        """Prepare for these items, before the policy serves. In bulk it costs far less than on demand."""

@@ -13,12 +13,14 @@ from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile
 from tidefeed.features.snapshot import MAX_TAUGHT, Snapshot, observe
 from tidefeed.serving.baselines import Trending
-from tidefeed.serving.policy import ListOptions, Policy, Slate
+from tidefeed.serving.bundle import CACHED_ITEMS
+from tidefeed.serving.policy import LearnedPolicy, ListOptions, Policy, Slate
 from tidefeed.serving.registry import load_surfaces
 from tidefeed.serving.retrieval import Retriever
 
 ARM = "main"
 _NOBODY = Profile()
+_WARM_ITEMS = 256  # at a time, so that the serving thread never waits long for the interpreter
 _LATE_DEPTH = 4  # a late answer looks at this many candidates for each slot before it looks at them all
 log = logging.getLogger(__name__)
 
@@ -38,8 +40,14 @@ class Ranker:
             name: (surface.new("policy"), 0) for name, surface in self.surfaces.items() if not surface.learns
         }
 
-    def install(self, surface: str, policy: Policy, version: int) -> None:
-        """One assignment, so that it is safe from another thread."""
+    def install(self, surface: str, policy: LearnedPolicy, version: int) -> None:
+        """Warm the policy on the latest items, and swap it in. It is safe from another thread."""
+        # Serials are read before tokens and written after them, so a race can only fill a stale serial.
+        serials = self._catalogue.serials.copy()
+        (rows,) = (serials > max(0, serials.max(initial=0) - CACHED_ITEMS // 2)).nonzero()
+        for start in range(0, len(rows), _WARM_ITEMS):
+            part = rows[start : start + _WARM_ITEMS]
+            policy.warm(serials[part], self._catalogue.tokens[part])
         self._policies[surface] = policy, version
 
     def version(self, surface: str) -> int:

@@ -1,0 +1,111 @@
+"""Request to answer through the real broker at a fixed rate, beside a bare confluent-kafka echo loop.
+
+Latency counts from when a request was due, not from when it was sent, so a stall cannot hide.
+"""
+
+import gc
+import json
+import sys
+import threading
+import time
+from contextlib import closing
+
+import numpy as np
+
+from benchmarks.live import live
+from benchmarks.traffic import Traffic, to_bytes
+from tidefeed.core.admin import Admin
+from tidefeed.core.client import follow_recommendations
+from tidefeed.core.kafka import Sender
+
+RATE, SECONDS, ROUNDS = 500, 10, 3
+WINDOW_S = 5
+
+
+class Load:
+    """An application that sends on a fixed schedule, to tidefeed or to the echo loop."""
+
+    def __init__(self, kafka, traffic):
+        self._traffic = traffic
+        self._sender, self._feedback = Sender(kafka), Sender(kafka, {"linger.ms": 20})
+        self._reader = follow_recommendations(kafka, Admin(kafka))
+
+    def run(self, seconds, *, feedback=False, rate=RATE):
+        """Each request's latency in milliseconds, and the answers in the same order."""
+        requests = [self._traffic.request() for _ in range(rate * seconds)]
+        raw, received = list(map(to_bytes, requests)), []
+        reading = threading.Thread(target=self._read, args=(len(raw), received, feedback))
+        gc.collect()
+        gc.disable()
+        reading.start()
+        due = time.perf_counter() + 0.1 + np.arange(len(raw)) / rate
+        for moment, request in zip(due.tolist(), raw, strict=True):
+            if (wait := moment - time.perf_counter()) > 0:
+                time.sleep(wait)
+            self._sender.send("requests", request)
+        reading.join()
+        gc.enable()
+        answers = {(answer := json.loads(value))["request_id"]: (at, answer) for at, value in received}
+        times, answers = zip(*(answers[request["request_id"]] for request in requests), strict=True)
+        return (np.array(times) - due) * 1000, answers
+
+    def _read(self, count, received, feedback):
+        heard = time.perf_counter()
+        while len(received) < count and time.perf_counter() - heard < 30:
+            if records := self._reader.poll(timeout=0.1):
+                heard = time.perf_counter()
+                received += [(heard, record.value) for record in records]
+            for record in records if feedback else ():
+                for topic, event in self._traffic.feedback(json.loads(record.value)):
+                    self._feedback.send(topic, to_bytes(event))
+
+    def close(self):
+        self._feedback.flush()
+        self._reader.close()
+
+
+def prepare(system, traffic):
+    """Load the catalogue and the users' histories, and wait for a trained model to serve."""
+    system.publish([*traffic.catalogue(), *traffic.user_records()])
+    system.settle()
+    system.publish(traffic.histories())
+    system.settle(WINDOW_S)
+    wait_for_trainer(system)
+    system.until(lambda: system.monitor.models()["default"].serving)
+
+
+def wait_for_trainer(system):
+    monitor = system.monitor
+    system.until(lambda: not monitor.lag("trainer") and not any(beat.backlog for beat in monitor.workers()))
+
+
+def percentiles(rounds):
+    """The median round's p50, and the median round's p99."""
+    return np.median([np.percentile(each, [50, 99]) for each in rounds], axis=0)
+
+
+def run(report):
+    traffic = Traffic(time.time())
+    with live(learning={"click_window_s": WINDOW_S}) as system:
+        echo_kafka = system.kafka.model_copy(update={"prefix": "echo."})
+        Admin(echo_kafka).ensure_topics()
+        system.supervisor.start("echo", [sys.executable, "-m", "benchmarks.echo", echo_kafka.bootstrap])
+        prepare(system, traffic)
+        with closing(Load(echo_kafka, traffic)) as echo, closing(Load(system.kafka, traffic)) as ours:
+            for load in (echo, ours):  # the broker's JIT compiler needs traffic first
+                load.run(2 * SECONDS)
+            rounds = {"echo": [], "serving": [], "learning": []}
+            for _ in range(ROUNDS):
+                rounds["echo"].append(echo.run(SECONDS)[0])
+                latencies, answers = ours.run(SECONDS)
+                rounds["serving"].append(latencies)
+                assert not any("fallback" in answer for answer in answers)
+            ours.run(2 * WINDOW_S, feedback=True)
+            for _ in range(ROUNDS):
+                latencies, answers = ours.run(SECONDS, feedback=True)
+                rounds["learning"].append(latencies)
+                assert answers[-1]["version"] > answers[0]["version"]
+    bare = percentiles(rounds["echo"])
+    for name, label, limits in [("serving", "", (1, 3)), ("learning", ", trainer running", (None, None))]:
+        for which, value, base, limit in zip(("p50", "p99"), percentiles(rounds[name]), bare, limits, strict=True):
+            report.excess(f"{which} at {RATE} requests/s{label}", value, "bare echo loop", base, "ms", limit)
