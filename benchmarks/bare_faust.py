@@ -1,10 +1,9 @@
-"""A Faust agent that only decodes. It writes its CPU microseconds for each event to a file, and ends."""
+"""A Faust agent that only decodes. It prints its CPU microseconds for each event, and ends."""
 
 import asyncio
 import os
 import sys
 import time
-from pathlib import Path
 
 import msgspec
 import uvloop
@@ -12,13 +11,13 @@ import uvloop
 from tidefeed.core.settings import KafkaSettings
 from tidefeed.streams.app import new_app
 
-WARM_UP = 5000
+WARM_UP = 10_000
 
 
-async def main(bootstrap, count, result):
-    app = new_app(KafkaSettings(bootstrap=bootstrap, prefix="bare."), result.name)
+async def main(bootstrap, name, count):
+    app = new_app(KafkaSettings(bootstrap=bootstrap, prefix=f"{name}."), "bare")
 
-    @app.agent(app.topic("bare.timeline", value_serializer="raw"))
+    @app.agent(app.topic(f"{name}.timeline", value_serializer="raw"))
     async def decode(stream):
         seen = 0
         async for raw in stream:
@@ -27,7 +26,7 @@ async def main(bootstrap, count, result):
             if seen == WARM_UP:
                 began = time.process_time()
             elif seen == count:
-                result.write_text(str((time.process_time() - began) / (count - WARM_UP) * 1e6))
+                print((time.process_time() - began) / (count - WARM_UP) * 1e6, flush=True)
                 os._exit(0)
 
     app.finalize()
@@ -35,4 +34,4 @@ async def main(bootstrap, count, result):
     await asyncio.sleep(300)
 
 
-uvloop.run(main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])))
+uvloop.run(main(sys.argv[1], sys.argv[2], int(sys.argv[3])))

@@ -107,5 +107,7 @@ def run(report):
                 assert answers[-1]["version"] > answers[0]["version"]
     bare = percentiles(rounds["echo"])
     for name, label, limits in [("serving", "", (1, 3)), ("learning", ", trainer running", (None, None))]:
-        for which, value, base, limit in zip(("p50", "p99"), percentiles(rounds[name]), bare, limits, strict=True):
+        for which, value, base, limit in zip(
+            ("p50", "p99"), percentiles(rounds[name]), bare, limits, strict=True
+        ):
             report.excess(f"{which} at {RATE} requests/s{label}", value, "bare echo loop", base, "ms", limit)

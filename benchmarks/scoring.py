@@ -69,7 +69,9 @@ def run(report):
     profiles, state = Profiles(4), loop.timeline.state
     profiles.hold({0, 1, 2, 3})
     keys = {user: profile_key(user) for user in traffic.users}
-    profiles.write([(home_partition(user, 4), key, encode_value(state.get(key))) for user, key in keys.items()])
+    profiles.write(
+        [(home_partition(user, 4), key, encode_value(state.get(key))) for user, key in keys.items()]
+    )
     rounds = []
     gc.freeze()
     for _ in range(ROUNDS):  # interleaved, so that the machine's moods fall on both alike

@@ -9,30 +9,46 @@ import sys
 import time
 from contextlib import closing
 
-from benchmarks.latency import WINDOW_S, Load, prepare
+from benchmarks.latency import RATE, WINDOW_S, Load, prepare
 from benchmarks.live import live
 from benchmarks.traffic import Traffic, to_bytes
 from tidefeed.core.admin import Admin
 from tidefeed.core.kafka import Sender
 
 SECONDS, REVISE_S = 30, 10
-BARE_EVENTS = 100_000
 
 
-def bare_faust(system, traffic):
-    kafka = system.kafka.model_copy(update={"prefix": "bare."})
+def bare_faust(system, traffic, name, requests, rate=None):
+    """On a backlog, or else with this many requests a second."""
+    kafka = system.kafka.model_copy(update={"prefix": f"{name}."})
     Admin(kafka).ensure_topics()
-    sender, sent = Sender(kafka, {"linger.ms": 20}), 0
-    while sent < BARE_EVENTS:
-        request = traffic.request()
+    sender, batches = Sender(kafka, {"linger.ms": 20}), []
+    for request in (traffic.request() for _ in range(requests)):
         answer = request | {"items": [{"item_id": item} for item in request.pop("candidates")[:10]]}
-        for event in [request, *(event for _, event in traffic.feedback(answer))]:
-            sender.send("timeline", to_bytes(event))
-            sent += 1
-    sender.flush()
-    result = system.deployment.settings.data / "bare"
-    subprocess.run([sys.executable, "-m", "benchmarks.bare_faust", kafka.bootstrap, str(sent), result], check=True)
-    return float(result.read_text())
+        batches.append([to_bytes(request), *(to_bytes(event) for _, event in traffic.feedback(answer))])
+
+    def send():
+        began = time.monotonic()
+        for n, batch in enumerate(batches):
+            time.sleep(max(0, began + n / rate - time.monotonic()) if rate else 0)
+            for raw in batch:
+                sender.send("timeline", raw)
+        sender.flush()
+
+    if not rate:
+        send()
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.bare_faust",
+        kafka.bootstrap,
+        name,
+        str(sum(map(len, batches))),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as agent:
+        if rate:
+            send()
+        return float(agent.stdout.read())
 
 
 def events(system):
@@ -45,7 +61,8 @@ def run(report):
     with live(learning={"click_window_s": WINDOW_S, "revise_s": REVISE_S}) as system:
         prepare(system, traffic)
         system.supervisor.stop("trainer")
-        bare = bare_faust(system, traffic)
+        bare = bare_faust(system, traffic, "backlog", 30_000)
+        bare_live = bare_faust(system, traffic, "live", 20 * RATE, RATE)
         with closing(Load(system.kafka, traffic)) as load:
             load.run(WINDOW_S + REVISE_S, feedback=True)  # from here on, joins end as fast as they begin
             system.monitor.poll()
@@ -66,4 +83,4 @@ def run(report):
         system.until(lambda: system.monitor.clock > sent)
         backlog_cost = (system.cpu("streams") - cpu) / (events(system) - began) * 1e6
     report.ratio("Streams, CPU an event, on a backlog", backlog_cost, "Faust, decoding only", bare, "µs", 2.5)
-    report.ratio("The same, live at 500 requests/s", live_cost, "Faust, decoding only", bare, "µs")
+    report.ratio("The same, live at 500 requests/s", live_cost, "Faust, decoding only", bare_live, "µs")

@@ -37,7 +37,9 @@ def ask(devices, timeout=10):
         user_id = f"reader-{random.randrange(100_000)}"
         candidates = random.sample(ITEMS, len(ITEMS))
         context = {"device": device}
-        publish("requests", request_id=request_id, user_id=user_id, k=4, candidates=candidates, context=context)
+        publish(
+            "requests", request_id=request_id, user_id=user_id, k=4, candidates=candidates, context=context
+        )
     producer.flush()
     deadline = time.monotonic() + timeout
     while waiting and time.monotonic() < deadline:
@@ -59,7 +61,9 @@ def play_round():
             publish("clicks", **ids, item_id=TASTE[device])
         first, version = first + (shown[0] == TASTE[device]), answer["version"]
     producer.flush()
-    print(f"version {version}: the reader's favourite came first for {first} of {READERS_PER_ROUND}", flush=True)
+    print(
+        f"version {version}: the reader's favourite came first for {first} of {READERS_PER_ROUND}", flush=True
+    )
     return first / READERS_PER_ROUND
 
 

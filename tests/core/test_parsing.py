@@ -83,7 +83,9 @@ def test_null_means_absent_and_unknown_fields_are_ignored():
         (Click, b"\xff\x00", "not UTF-8 JSON"),
         (Click, b'{"item_id": "\xff"}', "not UTF-8 JSON"),
         (Click, b"[1, 2]", "Expected `object`, got `array`"),
-        pytest.param(Click, b'{"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}", "nested too deeply", id="deep"),
+        pytest.param(
+            Click, b'{"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}", "nested too deeply", id="deep"
+        ),
     ],
 )
 def test_a_bad_record_is_refused_with_its_cause(kind, record, reason):

@@ -38,7 +38,9 @@ def test_padding_keeps_tokens_that_end_in_zero_bytes():
 
 def test_features_do_not_depend_on_their_order_and_near_numbers_share_a_token():
     assert feature_tokens("u", {"a": "x", "b": True}) == feature_tokens("u", {"b": True, "a": "x"})
-    near, nearer, far = (set(np.frombuffer(feature_tokens("u", {"n": n}), np.uint16)) for n in (70.0, 100.0, 900.0))
+    near, nearer, far = (
+        set(np.frombuffer(feature_tokens("u", {"n": n}), np.uint16)) for n in (70.0, 100.0, 900.0)
+    )
     assert (len(near & nearer), len(near & far)) == (1, 0)
 
 

@@ -23,9 +23,11 @@ class Partition:
     """A timeline whose events are given in seconds after T0, and arrive at their `ts` unless told."""
 
     def __init__(self, **learning):
-        self.settings = Settings(learning={"long_share": 0} | learning, surfaces={"default": {"model": "random"}})
+        self.settings = Settings(
+            learning={"long_share": 0} | learning, surfaces={"default": {"model": "random"}}
+        )
         self.catalogue = Catalogue(self.settings)
-        self.timeline = Timeline(self.settings, self.catalogue)
+        self.timeline = Timeline(self.settings, lambda: self.catalogue)
         self.ranker = Ranker(self.settings, self.catalogue, self.profile, 0)
         self.totals, self.lessons = self.timeline.progress.totals, []
 
@@ -245,7 +247,11 @@ def test_no_feedback_later_than_the_request_reaches_the_inputs(p, scorer):
     closed = next(t for t in p.until(400) if t.request_id == "r")
     seen = unpack_snapshot(closed.step.snapshot).select(closed.step.picks)
     assert seen.clicks == 1
-    assert dict(zip(closed.items, seen.counts[:, 4].round().tolist(), strict=True)) == {"a": 1, "b": 0, "c": 0}
+    assert dict(zip(closed.items, seen.counts[:, 4].round().tolist(), strict=True)) == {
+        "a": 1,
+        "b": 0,
+        "c": 0,
+    }
     assert set(closed.propensities) == {None}
 
 
@@ -317,12 +323,19 @@ def histories(draw):
         start = n * draw(st.sampled_from([40, 2000])) + n
         decision = source.decide(f"r{n}", start, items=[*ABC, "d"])
         cut, shown = draw(st.integers(1, 3)), decision.items
-        clicks = draw(st.lists(st.tuples(st.sampled_from([*shown, "z"]), st.sampled_from(["click", "dislike"])), unique=True))
+        clicks = draw(
+            st.lists(
+                st.tuples(st.sampled_from([*shown, "z"]), st.sampled_from(["click", "dislike"])), unique=True
+            )
+        )
         possible = [
             decision,
             Impression(f"r{n}", shown[:cut], ts=T0 + start + 1),
             Impression(f"r{n}", shown[cut - 1 :], ts=T0 + start + 9),
-            *(Click(item, f"r{n}", kind=kind, ts=T0 + start + 10 + i) for i, (item, kind) in enumerate(clicks)),
+            *(
+                Click(item, f"r{n}", kind=kind, ts=T0 + start + 10 + i)
+                for i, (item, kind) in enumerate(clicks)
+            ),
             Click("pushed", ts=T0 + start + 30),
             Return("u", ts=T0 + start - 1),
             User("u", {"n": float(n)}, [f"h{n}"], ts=T0 + start),

@@ -26,7 +26,9 @@ def deploy(bootstrap, tmp_path_factory):
     """Starts every role, and returns the deployment with an application on it."""
 
     def start(stack, kafka=None, **settings):
-        kafka = {"bootstrap": bootstrap, "prefix": f"{uuid.uuid4().hex[:8]}.", "partitions": 2} | (kafka or {})
+        kafka = {"bootstrap": bootstrap, "prefix": f"{uuid.uuid4().hex[:8]}.", "partitions": 2} | (
+            kafka or {}
+        )
         settings = Settings(data=tmp_path_factory.mktemp("data"), kafka=kafka, **settings)
         deployment = stack.enter_context(Deployment(settings, None))
         return deployment, stack.enter_context(closing(App(settings.kafka, deployment.supervisor.tend)))

@@ -60,7 +60,10 @@ def replay_and_check(path, port):
     tidefeed("replay", path, "--bootstrap", f"127.0.0.1:{port}")
     found, expected = status(port), distinct(path)
     assert {name: found["totals"][name] for name in expected} == expected
-    answers = [json.loads(r.value) for r in read_topic(KafkaSettings(bootstrap=f"127.0.0.1:{port}"), "recommendations")]
+    answers = [
+        json.loads(r.value)
+        for r in read_topic(KafkaSettings(bootstrap=f"127.0.0.1:{port}"), "recommendations")
+    ]
     assert len({answer["request_id"] for answer in answers if "error" not in answer}) == expected["requests"]
     assert any(answer["version"] > 0 and "fallback" not in answer for answer in answers)
     assert found["models"]["default"]["serving"] == found["models"]["default"]["trained"] > 1
@@ -81,11 +84,17 @@ def test_a_replayed_log_is_counted_once_and_all_state_survives_a_restart(tmp_pat
     last = next(event for event in reversed(events) if event["type"] == "request")
 
     def scores(app):
-        answer = app.ask(**last | {"request_id": f"probe {id(app)}", "k": 99, "ts": world.now + 400, "user_id": reader})
-        return answer["version"], {item["item_id"]: pytest.approx(item["score"], abs=1e-5) for item in answer["items"]}
+        answer = app.ask(
+            **last | {"request_id": f"probe {id(app)}", "k": 99, "ts": world.now + 400, "user_id": reader}
+        )
+        return answer["version"], {
+            item["item_id"]: pytest.approx(item["score"], abs=1e-5) for item in answer["items"]
+        }
 
     with up(tmp_path / "data", port, *flags, ending=signal.SIGINT) as children:
-        listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
+        listening = {
+            c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"
+        }
         assert listening == {"127.0.0.1"}
         assert "another tidefeed is using" in tidefeed("up", "--data", tmp_path / "data", check=False).stderr
         before = replay_and_check(path, port)
@@ -96,7 +105,9 @@ def test_a_replayed_log_is_counted_once_and_all_state_survives_a_restart(tmp_pat
 
     with up(tmp_path / "data", port, *flags, ending=signal.SIGKILL), closing(App(kafka)) as app:
         assert scores(app) == scored
-        assert {u: p.clicks for u, p in read_profiles(kafka).items()} == {u: p.clicks for u, p in profiles.items()}
+        assert {u: p.clicks for u, p in read_profiles(kafka).items()} == {
+            u: p.clicks for u, p in profiles.items()
+        }
         tidefeed("replay", path, "--bootstrap", kafka.bootstrap, "--step", 86_400)
         after = status(port)
         assert after["totals"] == before["totals"] | {"requests": before["totals"]["requests"] + 2}

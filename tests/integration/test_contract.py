@@ -47,7 +47,9 @@ def run(live, *arguments):
 
 
 def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions_swap(app):
-    done = subprocess.run([sys.executable, EXAMPLE, app.kafka.bootstrap], capture_output=True, text=True, timeout=240)
+    done = subprocess.run(
+        [sys.executable, EXAMPLE, app.kafka.bootstrap], capture_output=True, text=True, timeout=240
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     app.until(lambda: app.monitor.models()["default"].serving > 0)
     first = app.ask(candidates=["chess"])["version"]
@@ -64,8 +66,17 @@ def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions
 def test_an_answer_has_the_contracts_fields_and_is_keyed_by_user(app):
     answer = app.ask(request_id=41, user_id=7, k=2, candidates=["a", "b", 3], surface="plain", colour="red")
     assert answer.pop("items")[0].keys() == {"item_id", "score", "propensity"}
-    assert answer == {"request_id": "41", "user_id": "7", "surface": "plain", "model": "trending", "version": 0, "arm": "main"}
-    assert [r.key for r in read_topic(app.kafka, "recommendations") if b'"request_id":"41"' in r.value] == [b"7"]
+    assert answer == {
+        "request_id": "41",
+        "user_id": "7",
+        "surface": "plain",
+        "model": "trending",
+        "version": 0,
+        "arm": "main",
+    }
+    assert [r.key for r in read_topic(app.kafka, "recommendations") if b'"request_id":"41"' in r.value] == [
+        b"7"
+    ]
 
 
 def test_hidden_expired_and_excluded_items_are_left_out_and_a_delayed_edit_loses(app):
@@ -102,11 +113,18 @@ def test_feedback_without_a_user_id_joins_its_users_request(app):
     app.send("impressions", request_id="terse", items=shown, positions=[0, 4])
     app.send("clicks", request_id="terse", item_id=shown[1], kind="purchase")
     closed = transitions(app, "terse")[-1]
-    assert (closed.user, closed.slots, closed.rewards, closed.propensities) == ("ann", [0, 4], [0, 5], [1, None])
+    assert (closed.user, closed.slots, closed.rewards, closed.propensities) == (
+        "ann",
+        [0, 4],
+        [0, 5],
+        [1, None],
+    )
 
 
 def test_a_shadow_impression_teaches_without_propensities(app):
-    app.send("impressions", request_id="shadow", user_id="bo", items=["a", "b"], ranker="legacy", surface="plain")
+    app.send(
+        "impressions", request_id="shadow", user_id="bo", items=["a", "b"], ranker="legacy", surface="plain"
+    )
     app.send("clicks", request_id="shadow", user_id="bo", item_id="a")
     closed = transitions(app, "shadow")[-1]
     assert (closed.surface, closed.rewards, closed.propensities) == ("plain", [1, 0], [None, None])
@@ -135,7 +153,10 @@ def test_with_a_tenth_of_records_bad_every_good_one_counts_and_every_bad_one_is_
             app.send(*bad[n // 3][:2])
     app.settle()
     after = run(live, "status")["totals"]
-    gained = {name: after[name] - before[name] for name in ("requests", "shown", "clicks", "returns", "dead_letters")}
+    gained = {
+        name: after[name] - before[name]
+        for name in ("requests", "shown", "clicks", "returns", "dead_letters")
+    }
     assert gained == {"requests": 0, "shown": 60, "clicks": 30, "returns": 30, "dead_letters": 10}
     letters = [json.loads(record.value) for record in read_topic(app.kafka, "dead-letters")[letters_before:]]
     reasons = {(letter["topic"], letter["payload"]): letter["reason"] for letter in letters}
@@ -191,14 +212,23 @@ def test_the_client_recommends_and_publishes_each_event(app):
     app.settle()
     after = app.monitor.totals
     assert [item.item_id for item in answer.items] == ["c2", "c3"]
-    assert (after.shown, after.clicks, after.returns) == (before.shown + 2, before.clicks + 1, before.returns + 1)
+    assert (after.shown, after.clicks, after.returns) == (
+        before.shown + 2,
+        before.clicks + 1,
+        before.returns + 1,
+    )
 
 
 def test_the_scorer_never_loads_torch(live):
     import psutil
 
-    loaded = {name: psutil.Process(child.process.pid).memory_maps() for name, child in live[0].supervisor.children.items()}
-    assert {name for name, maps in loaded.items() if any("libtorch" in each.path for each in maps)} == {"trainer"}
+    loaded = {
+        name: psutil.Process(child.process.pid).memory_maps()
+        for name, child in live[0].supervisor.children.items()
+    }
+    assert {name for name, maps in loaded.items() if any("libtorch" in each.path for each in maps)} == {
+        "trainer"
+    }
 
 
 def test_serving_outlives_learning_and_status_says_what_is_down(live, app):

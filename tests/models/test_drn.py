@@ -78,7 +78,11 @@ def dueled(lesson, ts, credit, duel=1):
 
 def test_a_duel_is_decided_once_after_its_period_and_a_tie_is_no_win(lesson):
     duels = Duels(1800)
-    assert [duels.observe(dueled(lesson, ts, c)) for ts, c in [(0, 1), (900, 1), (1800, 0)]] == [None, None, 1]
+    assert [duels.observe(dueled(lesson, ts, c)) for ts, c in [(0, 1), (900, 1), (1800, 0)]] == [
+        None,
+        None,
+        1,
+    ]
     assert duels.observe(dueled(lesson, 9000, 1)) is None
     assert [duels.observe(dueled(lesson, ts, c, 2)) for ts, c in [(2000, 1), (4000, 0)]] == [None, None]
     assert duels.current == 3
@@ -87,7 +91,9 @@ def test_a_duel_is_decided_once_after_its_period_and_a_tie_is_no_win(lesson):
 def test_a_win_moves_the_current_weights_towards_the_explorer_that_was_served(lesson):
     learner = new_loop(minor_period_s=0).trainings["default"].learner
     graphs, facts = learner.graphs(learner.example(lesson))
-    before, explorer = (graphs[f"{name}.item"].module.network.from_item.weight.clone() for name in ("main", "explorer"))
+    before, explorer = (
+        graphs[f"{name}.item"].module.network.from_item.weight.clone() for name in ("main", "explorer")
+    )
     learner.observe(dueled(lesson, 0, 0, facts["duel"]))
     assert torch.equal(learner.online.from_item.weight, before)
     learner.observe(dueled(lesson, 0, 1, facts["duel"]))
@@ -122,7 +128,9 @@ def test_the_trainers_inputs_equal_the_scorers_and_so_does_its_score(monkeypatch
         visit(loop, f"old{n}", "u", now + 10 * n, clicks=lambda item: item[-1] in "0124")
     loop.advance(now + 2000)
     learner, feeds, encode_request = loop.trainings["default"].learner, [], serving.encode_request
-    monkeypatch.setattr(serving, "encode_request", lambda seen: feeds.append(encode_request(seen)) or feeds[-1])
+    monkeypatch.setattr(
+        serving, "encode_request", lambda seen: feeds.append(encode_request(seen)) or feeds[-1]
+    )
     answer = visit(loop, "r", "u", now + 2001, [*SHELF, "unlisted"], k=19, context={"device": "tv"})
     # What changes between the request and its training must not show.
     loop.send(Item("art0", "retitled", "food", ts=now + 2005))
@@ -130,7 +138,9 @@ def test_the_trainers_inputs_equal_the_scorers_and_so_does_its_score(monkeypatch
     loop.timeline.advance(now + 3000)
     closed = next(t for t in loop.timeline.assembler.drain() if t.request_id == "r")
     example = learner.example(decode_lesson(encode(closed)))
-    served = feeds[0] | {"action": feeds[0]["action"][[[*SHELF, "unlisted"].index(item) for item in closed.items]]}
+    served = feeds[0] | {
+        "action": feeds[0]["action"][[[*SHELF, "unlisted"].index(item) for item in closed.items]]
+    }
     assert np.count_nonzero(served["bags"][0, -1]) == 50 * PROPERTIES
     for name, array in served.items():
         np.testing.assert_array_equal(example.now[0][name], array)

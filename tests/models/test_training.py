@@ -48,7 +48,9 @@ def test_an_erasure_takes_the_user_out_of_every_ring_and_out_of_a_saved_training
     training = new_loop().trainings["default"]
     for n in range(390):
         for revision, activeness in enumerate([None, 0.5]):
-            training.take(variant(f"r{n}", user=f"u{min(n // 150, 1)}", revision=revision, activeness=activeness))
+            training.take(
+                variant(f"r{n}", user=f"u{min(n // 150, 1)}", revision=revision, activeness=activeness)
+            )
     saved = training.save()
     saved.erase("u0")
     training.take(Erasure("u0"))
@@ -60,7 +62,12 @@ def test_an_erasure_takes_the_user_out_of_every_ring_and_out_of_a_saved_training
 
 @pytest.mark.parametrize(
     ("rewards", "words"),
-    [(None, "no list has closed yet"), ([0, 0], "have no click"), ([1, 1], "were all clicked"), ([1, 0], None)],
+    [
+        (None, "no list has closed yet"),
+        ([0, 0], "have no click"),
+        ([1, 1], "were all clicked"),
+        ([1, 0], None),
+    ],
 )
 def test_it_says_in_words_why_nothing_is_learned(variant, rewards, words):
     training = new_loop().trainings["default"]

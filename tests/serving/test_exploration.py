@@ -20,13 +20,17 @@ def test_first_slot_propensities_and_shared_credit_match_the_worked_example():
     slates = [draw_interleaved(MAIN, EXPLORER, 3, 0, rng, shared_credit=True) for _ in range(500)]
     first = {slate.picks[0]: slate.propensities[0] for slate in slates}
     assert first == pytest.approx({A: 0.430279, B: 0.069721, C: 0.446215, D: 0.053785}, abs=1e-5)
-    assert next(slate.credits[0] for slate in slates if slate.picks[0] == C) == pytest.approx(0.964286, abs=1e-5)
+    assert next(slate.credits[0] for slate in slates if slate.picks[0] == C) == pytest.approx(
+        0.964286, abs=1e-5
+    )
 
 
 def test_a_slot_is_credited_to_the_list_that_it_was_drawn_from():
     rng = Random(0)
     slates = [draw_interleaved(MAIN, EXPLORER, 3, 0, rng, shared_credit=False) for _ in range(500)]
-    credits = {(pick, credit) for slate in slates for pick, credit in zip(slate.picks, slate.credits, strict=True)}
+    credits = {
+        (pick, credit) for slate in slates for pick, credit in zip(slate.picks, slate.credits, strict=True)
+    }
     assert credits == {(A, 0), (B, 0), (B, 1), (C, 0), (C, 1), (D, 1)}
 
 

@@ -34,7 +34,11 @@ def test_hidden_expired_and_excluded_items_never_appear(loop, given, fallback):
     gone = [f"hidden{n}" for n in range(9)]
     for item_id in gone:
         loop.send(Item(item_id, hidden=True, ts=T0 - 9))
-    for item in [Item("expired", expires_at=T0 - 1, ts=T0 - 9), Item("excluded", ts=T0 - 9), Item("ok", ts=T0 - 9)]:
+    for item in [
+        Item("expired", expires_at=T0 - 1, ts=T0 - 9),
+        Item("excluded", ts=T0 - 9),
+        Item("ok", ts=T0 - 9),
+    ]:
         loop.send(item)
     candidates = [*gone, "expired", "excluded", "ok"] if given else None
     assert ids(loop, fallback=fallback, k=2, candidates=candidates, exclude=["excluded"]) == ["ok"]

@@ -16,7 +16,9 @@ TIDEFEED = [sys.executable, "-m", "tidefeed"]
 
 
 def tidefeed(*arguments, check=True, **options):
-    done = subprocess.run([*TIDEFEED, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    done = subprocess.run(
+        [*TIDEFEED, *map(str, arguments)], capture_output=True, text=True, check=False, **options
+    )
     assert not check or done.returncode == 0, done.stderr
     return done
 
@@ -39,7 +41,10 @@ def read_topic(kafka, topic):
 
 
 def read_profiles(kafka):
-    latest = {record.key.decode().removeprefix(PROFILE_PREFIX): record.value for record in read_topic(kafka, "profiles")}
+    latest = {
+        record.key.decode().removeprefix(PROFILE_PREFIX): record.value
+        for record in read_topic(kafka, "profiles")
+    }
     return {user: decode_value(raw) for user, raw in latest.items() if raw}
 
 

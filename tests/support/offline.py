@@ -39,12 +39,16 @@ def planted_traffic(loop, rounds, start=0, publish=True):
             user, age = f"u{round_}-{n}", rng.choice(list(LIKES))
             loop.send(User(user, {"age": age}, ts=now))
             shelf = rng.sample(SHELF, 8)
-            visit(loop, f"r{round_}-{n}", user, now + n, shelf, clicks=lambda item, age=age: LIKES[age] in item)
+            visit(
+                loop, f"r{round_}-{n}", user, now + n, shelf, clicks=lambda item, age=age: LIKES[age] in item
+            )
         lessons += loop.advance(now + 599, publish=publish)
     return lessons, now + 600
 
 
 def scores(loop, user, candidates, ts, **fields):
-    answer = loop.send(Request(f"probe{ts}{user}", user, k=len(candidates), candidates=candidates, ts=ts, **fields))
+    answer = loop.send(
+        Request(f"probe{ts}{user}", user, k=len(candidates), candidates=candidates, ts=ts, **fields)
+    )
     assert answer.fallback is None
     return {item.item_id: item.score for item in answer.items}

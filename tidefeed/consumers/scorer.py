@@ -1,6 +1,5 @@
 """Answers requests. It needs no other role to be running, and never imports torch."""
 
-import gc
 import secrets
 import time
 from typing import Any
@@ -48,7 +47,6 @@ class Scorer:
         self._assigned_at = self._latest_ts = 0.0
 
     def run(self) -> None:
-        gc.freeze()  # a full collection of what start-up made would hold a request for milliseconds
         chores_due, busy = Every(POLL_S / 4), False
         while self._worker.running:
             records = self._inputs.read(_BATCH, 0 if busy else POLL_S)

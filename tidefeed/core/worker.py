@@ -1,6 +1,7 @@
 """What every role's main loop shares: a stop flag, heartbeats and a watchdog."""
 
 import faulthandler
+import gc
 import logging
 import os
 import signal
@@ -63,6 +64,9 @@ class Worker:
             self.sender.poll()
 
     def run(self, loop: Callable[["Worker"], None]) -> None:
+        # The roles make few cycles, and a full collection of what the imports made takes many milliseconds.
+        gc.freeze()
+        gc.set_threshold(20_000)
         try:
             loop(self)
         except Exception as error:

@@ -135,13 +135,18 @@ class Counters:
         self._before: Array = np.zeros((0, 2), _COUNTED)  # the newer generation first
 
     def reserve(self, rows: int) -> None:
-        self._parts, self._now, self._before = (grown(a, rows) for a in (self._parts, self._now, self._before))
+        self._parts, self._now, self._before = (
+            grown(a, rows) for a in (self._parts, self._now, self._before)
+        )
 
     def clear(self, rows: Array) -> None:
         self._parts[rows] = self._now[rows] = self._before[rows] = 0
 
     def apply(self, partition: int, rows: Array, block: Block) -> None:
-        self._parts["counts"][rows, partition], self._parts["last"][rows, partition] = block.counts, block.last
+        self._parts["counts"][rows, partition], self._parts["last"][rows, partition] = (
+            block.counts,
+            block.last,
+        )
         parts, now = self._parts.take(rows, 0), self._now.take(rows)
         aged = rows[now["as_of"] // self._generation_s < block.as_of // self._generation_s]
         if len(aged):

@@ -17,8 +17,6 @@ Sighting = tuple[float, int, int, float]  # ts, order in its impression, stated 
 class Served(Struct, array_like=True, gc=False):
     """A decision, less its snapshot."""
 
-    ts: float
-    at: float
     items: list[str]
     propensities: list[float]
     credits: list[float | None]
@@ -29,6 +27,9 @@ class Served(Struct, array_like=True, gc=False):
 class Join(Struct, array_like=True, tag="join", gc=False):
     user: str
     request_id: str
+    # The request's `ts` and arrival. Its own feedback bounds both, so that none of it can be an input.
+    ts: float
+    at: float
     last_at: float
     surface: str | None = None
     context: Features = {}
@@ -37,21 +38,15 @@ class Join(Struct, array_like=True, tag="join", gc=False):
     clicks: dict[tuple[str, str], tuple[float, float]] = {}  # (item, kind) → ts, arrival
     opened: float | None = None  # when the first item was shown, by arrival
     foreign: bool = False  # ranked by someone else, or answered twice in different ways
+    long_lived: bool = False  # in the sample that waits for activeness
     ignored: bool = False  # over the user's limit: counted, but never a transition
     closes: float | None = None  # when the next revision is due
+    matures: float | None = None  # when the revision with activeness is
     held_until: float | None = None  # when the snapshot is let go, leaving only enough to spot repeats
     earlier: bool = False  # an earlier profile is held, from which to build a snapshot
     built: list[str] = []  # the items of a snapshot that the join built
     revisions: int = 0
     next: str | None = None
-
-    def times(self) -> tuple[float, float]:
-        """The request's `ts` and arrival. Its own feedback bounds both, so none of it can be an input."""
-        known = [(sighting[0], sighting[3]) for sighting in self.shown.values()]
-        known += self.clicks.values()
-        if self.served:
-            known.append((self.served.ts, self.served.at))
-        return min(ts for ts, _ in known), min(at for _, at in known)
 
     def snapped_items(self) -> list[str]:
         if self.built or not (self.served and self.served.snapped):
@@ -63,10 +58,14 @@ class Join(Struct, array_like=True, tag="join", gc=False):
 
         The last is None unless the item was shown just where we put it, in a list that was wholly ours.
         """
-        seen = sorted((s, item) for item, s in self.shown.items() if s[3] <= until)
+        seen = sorted([(s, item) for item, s in self.shown.items() if s[3] <= until])
         ours = self.served if self.served and not self.foreign else None
+        items = [item for _, item in seen]
+        if ours and items == ours.items[: len(items)] and max(s[2] for s, _ in seen) < 0:  # as is usual
+            slots = range(min(len(items), MAX_TAUGHT))
+            return items[:MAX_TAUGHT], list(slots), list(slots)
         place = {item: slot for slot, item in enumerate(ours.items)} if ours else {}
-        trusted = all(item in place for _, item in seen) and all(
+        trusted = all(item in place for item in items) and all(
             place[a] < place[b] or s[0] != t[0] or t[1] == UNPLACED or t[2] >= 0
             for (s, a), (t, b) in pairwise(seen)
         )

@@ -13,7 +13,7 @@ from tidefeed.features.profile import Profile
 
 PROFILE_PREFIX = "p:"
 _DUE = struct.Struct("<d")
-_CACHED = 2000
+_CACHED = 200  # few enough to stay in the processor's cache; more measured slower
 
 
 class Blob(Struct, array_like=True, tag="blob", gc=False):

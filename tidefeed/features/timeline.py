@@ -1,5 +1,7 @@
 """Applies one partition's timeline: each event counts once, in profiles, counters, totals and joins."""
 
+from collections.abc import Callable
+
 from tidefeed.core.codec import Decoder, encode
 from tidefeed.core.events import MAX_ITEMS, OWN_RANKER, Click, Impression, Return, User
 from tidefeed.core.records import Decision, Entry, Erasure, Pack, Progress, Refusal
@@ -20,7 +22,7 @@ decode_user = Decoder[User](User)
 
 
 class Timeline:
-    def __init__(self, settings: Settings, catalogue: Catalogue) -> None:
+    def __init__(self, settings: Settings, catalogue: Callable[[], Catalogue]) -> None:
         self._settings = settings.learning
         self._sources = clock_sources(settings.kafka.partitions)
         self.progress = Progress()
@@ -65,16 +67,16 @@ class Timeline:
         if profile.forgotten or event.ts <= profile.erased_until:
             return
         if isinstance(event, Decision):
-            new = self._on_decision(self._join(user, event.request_id, at), profile, event, at)
+            new = self._on_decision(self._join(user, event.request_id, event.ts, at), profile, event, at)
         elif isinstance(event, Impression):
-            new = self._on_impression(self._join(user, event.request_id, at), profile, event, at)
+            new = self._on_impression(self._join(user, event.request_id, event.ts, at), profile, event, at)
         elif isinstance(event, Return):
             new = self._first_time(user, f"return:{event.ts}", at)
             self.progress.totals.returns += new
         elif event.request_id is None:
             new = self._on_lone_click(user, profile, event, at)
         else:
-            new = self._on_click(self._join(user, event.request_id, at), profile, event, at)
+            new = self._on_click(self._join(user, event.request_id, event.ts, at), profile, event, at)
         if new and user:
             profile.visits.touch(event.ts, self._settings.activeness)
             self._save(user, profile, at)
@@ -84,9 +86,9 @@ class Timeline:
         due = (at // DAY + 1 + self._settings.idle_days) * DAY
         self.state.put(profile_key(user), profile, NEVER if profile.forgotten else due)
 
-    def _join(self, user: str, request_id: str, at: float) -> Join:
-        join: Join = self.state.get(join_key(user, request_id)) or Join(user, request_id, at)
-        join.last_at = max(join.last_at, at)
+    def _join(self, user: str, request_id: str, ts: float, at: float) -> Join:
+        join: Join = self.state.get(join_key(user, request_id)) or Join(user, request_id, ts, at, at)
+        join.ts, join.at, join.last_at = min(join.ts, ts), min(join.at, at), max(join.last_at, at)
         return join
 
     def _first_time(self, user: str, identity: str, at: float) -> bool:
@@ -107,7 +109,7 @@ class Timeline:
             self.progress.totals.requests += 1
             join.surface, join.context = decision.surface, decision.context
             join.served = Served(
-                decision.ts, at, decision.items, decision.propensities, decision.credits, decision.duel, False
+                decision.items, decision.propensities, decision.credits, decision.duel, False
             )
             if self.assembler.teaches(join, at):
                 if decision.snapshot:

@@ -1,5 +1,8 @@
 """The life of a join after its events: closing, linking to the next list, maturing, and being let go."""
 
+from bisect import bisect
+from collections.abc import Callable
+
 from tidefeed.core.codec import Decoder, encode
 from tidefeed.core.events import DEFAULT_SURFACE
 from tidefeed.core.records import Erasure, Step, Transition
@@ -25,7 +28,7 @@ def join_key(user: str, request_id: str, part: str = "join") -> str:
 class Assembler:
     """Turns joins into transitions. Snapshots are stored apart, since only a join is often rewritten."""
 
-    def __init__(self, settings: LearningSettings, state: State, catalogue: Catalogue) -> None:
+    def __init__(self, settings: LearningSettings, state: State, catalogue: Callable[[], Catalogue]) -> None:
         self._settings = settings
         self._state = state
         self._catalogue = catalogue
@@ -37,7 +40,7 @@ class Assembler:
         return lessons
 
     def save(self, join: Join) -> None:
-        due = join.closes or join.held_until or join.last_at + REPEATS_S
+        due = join.closes or join.matures or join.held_until or join.last_at + REPEATS_S
         self._state.put(join_key(join.user, join.request_id), join, due)
 
     def hold_snapshot(self, join: Join, snapshot: bytes) -> None:
@@ -57,6 +60,9 @@ class Assembler:
         """Something new was shown: the click window starts again."""
         if join.opened is None:
             join.held_until = at + self._revisable_s
+            join.long_lived = bool(join.user) and in_sample(
+                "long", join.request_id, self._settings.long_share
+            )
         join.opened = min(join.opened or at, at)
         join.closes = max(join.closes or 0, at + self._settings.click_window_s)
 
@@ -70,11 +76,8 @@ class Assembler:
             return False
         return join.opened is None or at <= join.opened + self._revisable_s
 
-    def _is_long_lived(self, join: Join) -> bool:
-        return bool(join.user) and in_sample("long", join.request_id, self._settings.long_share)
-
     def _final_at(self, join: Join) -> float:
-        lifetime = self._settings.activeness.horizon_s if self._is_long_lived(join) else 0
+        lifetime = self._settings.activeness.horizon_s if join.long_lived else 0
         return (join.opened or 0) + max(lifetime, self._revisable_s)
 
     def wake(self, join: Join) -> None:
@@ -83,6 +86,12 @@ class Assembler:
             now, join.closes = join.closes, None
             self._hold(join, self._final_at(join))
             self._close(join, now)
+            if join.revisions == 1 and join.long_lived:
+                join.matures = self._final_at(join)
+        elif join.matures:
+            rule, join.matures = self._settings.activeness, None
+            profile: Profile = self._state.get(profile_key(join.user)) or Profile()
+            self._publish(join, profile.visits.activeness(join.ts + rule.horizon_s, rule))
         elif join.held_until:
             self._let_go(join)
         else:
@@ -95,7 +104,7 @@ class Assembler:
         if after:
             self._link(join, after)
         self._publish(join)
-        if before and before.held_until and now <= self._final_at(before):
+        if before and before.held_until and before.revisions and now < self._final_at(before):
             self._link(before, join)
             if not before.closes:
                 self._publish(before)
@@ -113,20 +122,15 @@ class Assembler:
             return None, None
         key = join_key(join.user, join.surface or DEFAULT_SURFACE, "chain")
         chain: Chain = self._state.get(key) or Chain()
-        own = join.times()[0], join.request_id
-        lists = sorted([own, *(other for other in chain.lists if other[1] != join.request_id)])
+        lists = [other for other in chain.lists if other[1] != join.request_id]
+        place = bisect(lists, own := (join.ts, join.request_id))
+        before = self._state.get(join_key(join.user, lists[place - 1][1])) if place else None
+        after = self._state.get(join_key(join.user, lists[place][1])) if place < len(lists) else None
+        lists.insert(place, own)
         self._state.put(key, Chain(lists[-_CHAIN_LENGTH:]), now + REPEATS_S)
-        before, after = (
-            self._state.get(join_key(join.user, lists[i][1])) if 0 <= i < len(lists) else None
-            for i in (lists.index(own) - 1, lists.index(own) + 1)
-        )
         return before, after
 
     def _let_go(self, join: Join) -> None:
-        if join.revisions and self._is_long_lived(join):
-            rule = self._settings.activeness
-            profile: Profile = self._state.get(profile_key(join.user)) or Profile()
-            self._publish(join, profile.visits.activeness(join.times()[0] + rule.horizon_s, rule))
         self._state.put(join_key(join.user, join.request_id, "snapshot"), None)
         if join.earlier:
             self._state.put(join_key(join.user, join.request_id, "earlier"), None)
@@ -142,10 +146,8 @@ class Assembler:
             return Step(self._state.get(key).data, [index[item] for item in items])
         earlier = self._state.get(join_key(join.user, join.request_id, "earlier"))
         profile = _decode_profile(earlier.data) if earlier else Profile()
-        rows = self._catalogue.rows(items)
-        snapshot = observe(
-            self._catalogue, self._settings.activeness, profile, join.context, rows, *join.times()
-        )
+        catalogue, rule = self._catalogue(), self._settings.activeness
+        snapshot = observe(catalogue, rule, profile, join.context, catalogue.rows(items), join.ts, join.at)
         join.built, packed = items, snapshot.pack()
         self._state.put(key, Blob(packed))
         return Step(packed, list(range(len(items))))
@@ -174,7 +176,8 @@ class Assembler:
                 join.request_id,
                 join.surface or DEFAULT_SURFACE,
                 join.revisions,
-                *join.times(),
+                join.ts,
+                join.at,
                 step,
                 items,
                 slots,

@@ -21,7 +21,7 @@ class Loop:
 
     def __init__(self, settings: Settings) -> None:
         self.catalogue = Catalogue(settings)
-        self.timeline = Timeline(settings, self.catalogue)
+        self.timeline = Timeline(settings, lambda: self.catalogue)
         self.ranker = Ranker(
             settings,
             self.catalogue,

@@ -79,9 +79,7 @@ class RequestGraph(nn.Module):
         self.network = network
         self.mix = nn.Buffer(torch.tensor([1.0, beta]))
 
-    def forward(
-        self, tokens: Tensor, bags: Tensor, state: Tensor, action: Tensor, items: Tensor
-    ) -> Tensor:
+    def forward(self, tokens: Tensor, bags: Tensor, state: Tensor, action: Tensor, items: Tensor) -> Tensor:
         users = self.network.users(tokens, bags, state)
         return self.network.heads(users, items, action) @ self.mix
 

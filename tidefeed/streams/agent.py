@@ -11,10 +11,9 @@ from typing import Any
 import uvloop
 
 from tidefeed.core.errors import TidefeedError
-from tidefeed.core.kafka import Follower
 from tidefeed.core.worker import Worker
-from tidefeed.features.catalogue import Catalogue
 from tidefeed.streams.app import new_app
+from tidefeed.streams.items import Items
 from tidefeed.streams.shard import Shard
 
 CHECKPOINT_S = 0.25
@@ -25,9 +24,7 @@ _LOOK_S = 0.02
 class Streams:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        # Items that the scorer did not serve have no snapshot, so the join looks them up itself.
-        self._catalogue = Catalogue(worker.settings)
-        self._items = Follower(worker.settings.kafka).follow("catalogue").follow("counters")
+        self._items = Items(worker.settings)
         self._shards: dict[int, Shard] = {}
         self._assigned: set[int] | None = None
         self._unacked: list[Any] = []
@@ -38,8 +35,8 @@ class Streams:
 
     async def run(self) -> None:
         kafka = self._worker.settings.kafka
-        while self._items.behind:
-            self._read_items(0.1)
+        while self._items.reader.behind:
+            self._items.poll(0.1, 0)
             self._worker.beat()
         app = new_app(kafka, "streams")
         app.agent(app.topic(kafka.prefix + "timeline", value_serializer="raw"), name="join")(self._agent)
@@ -50,7 +47,7 @@ class Streams:
             await self._tend(app, service)
         except Exception as error:  # not left to the event loop, whose tidying up waits for Faust's tasks
             self._worker.fail(error)
-        self._items.close()
+        self._items.reader.close()
         await app.stop()
 
     async def _agent(self, stream: Any) -> None:
@@ -89,7 +86,8 @@ class Streams:
             self._unacked = [event for event in self._unacked if event.message.partition in assigned]
             added = list(assigned - self._shards.keys())
             opening = (
-                asyncio.to_thread(Shard, self._worker, partition, self._catalogue) for partition in added
+                asyncio.to_thread(Shard, self._worker, partition, self._items.catalogue)
+                for partition in added
             )
             self._shards.update(zip(added, await asyncio.gather(*opening), strict=True))
 
@@ -103,7 +101,9 @@ class Streams:
                 raise TidefeedError(f"Faust has stopped: {app.crash_reason or service.exception()!r}")
             async with self._lock:
                 await self._follow_assignment()
-                self._read_items(0)
+                self._items.poll(
+                    0, max((s.timeline.progress.clock for s in self._shards.values()), default=0)
+                )
                 awaited = self._clock_moved and self._worker.settings.driven_clock
                 if awaited or time.monotonic() - checkpointed > CHECKPOINT_S:
                     checkpointed = time.monotonic()
@@ -112,13 +112,6 @@ class Streams:
         async with self._lock:
             if not self._failure:
                 await self._checkpoint()
-
-    def _read_items(self, timeout: float) -> None:
-        for record in self._items.poll(2000, timeout):
-            self._catalogue.apply(record.topic, record.partition, record.key, record.value)
-        self._catalogue.sweep(
-            max((shard.timeline.progress.clock for shard in self._shards.values()), default=0)
-        )
 
     async def _checkpoint(self) -> None:
         if self._failure:

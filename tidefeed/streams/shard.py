@@ -6,6 +6,7 @@ transaction that its last owner left, and fences that owner if it was only froze
 """
 
 import logging
+from collections.abc import Callable
 
 from confluent_kafka import KafkaException
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Shard:
-    def __init__(self, worker: Worker, partition: int, catalogue: Catalogue) -> None:
+    def __init__(self, worker: Worker, partition: int, catalogue: Callable[[], Catalogue]) -> None:
         kafka = worker.settings.kafka
         self._worker, self._partition = worker, partition
         self.timeline = Timeline(worker.settings, catalogue)
