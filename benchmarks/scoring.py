@@ -38,7 +38,7 @@ def our_scorer(catalogue, profiles, bundle, **options):
             ranker.install("default", ranker.surfaces["default"].new("policy", bundle), 1)
         request = parser.record(Request, raw, START)
         answer, decision = ranker.answer(request, START)
-        assert answer.fallback is None and decision.snapshot
+        assert answer.fallback is None
         return msgspec.json.encode(answer), msgspec.msgpack.encode(Entry(START, request.user_id, decision))
 
     return handle
@@ -85,6 +85,7 @@ def run(report):
                 cpu_us(peer.predict, lines),
             )
         )
+    gc.unfreeze()
     ours, duelling, building, ready = map(statistics.median, zip(*rounds, strict=True))
     report.ratio("Scoring, CPU a request", ours, "VW, building its lines", building, "µs", at_most=0.5)
     report.ratio("Scoring, CPU a request", ours, "VW, ready-made lines", ready, "µs")

@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from tidefeed.core.codec import encode
 from tidefeed.core.errors import InvalidEventError
 from tidefeed.core.events import Click, Impression, Item, Request, Return, User
 from tidefeed.core.parsing import Parser, address_of
 from tidefeed.core.settings import REWARDS
+from tidefeed.features.catalogue import decode_item
 
 NOW = 1_772_359_200.0
 PARSER = Parser(["default", "shop"], REWARDS)
@@ -63,6 +65,10 @@ def test_null_means_absent_and_unknown_fields_are_ignored():
         (Return, {}, "missing required field `user_id`"),
         (Return, {"user_id": ""}, "length >= 1"),
         (Return, {"user_id": "u" * 257}, "length <= 256"),
+        (Return, {"user_id": 10**256}, "257 characters; the limit is 256"),
+        (User, {"user_id": "u", "history": [10**256]}, "257 characters"),
+        (Item, {"item_id": "a", "entities": [{"id": 10**256}]}, "257 characters"),
+        (Return, {"user_id": "u", "ts": "9999-12-31T23:59:59.9999Z"}, "not between 1970 and 9999"),
         (Return, {"user_id": 1.5}, "user_id"),
         (Return, {"user_id": "u", "type": "click"}, "type"),
         (Item, b'{"item_id": "a", "features": {"x": NaN}}', "no NaN or Infinity"),
@@ -105,3 +111,12 @@ def test_an_invalid_request_can_still_be_addressed():
     assert address_of(b'{"request_id": 5, "user_id": "u", "k": "ten"}') == ("5", "u", "default")
     assert address_of(b'{"request_id": "r", "context": {"x": NaN}}') == ("r", None, "default")
     assert address_of(b"\xff") == address_of(b"[1]") == address_of(b"") == (None, None, "default")
+
+
+def test_an_item_with_huge_integers_can_be_stored():
+    item = parse(Item, item_id=2**70, category=2**70, entities=[2**70], expires_at="9999-12-31T23:59:59.999Z")
+    assert decode_item(encode(item)) == item
+
+
+def test_an_id_too_long_to_send_back_is_not_readable():
+    assert address_of(json.dumps({"request_id": "r" * 5_000_000}).encode())[0] is None

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tidefeed.core.events import Click, Impression, Request, Return, User
-from tidefeed.core.records import Entry, Erasure, Pack, Refusal, Transition
+from tidefeed.core.records import Entry, Erasure, Pack, Refusal, Transition, decode_lesson
 from tidefeed.core.settings import Settings
 from tidefeed.core.times import DAY, HOUR
 from tidefeed.core.topics import clock_sources
@@ -56,7 +56,7 @@ class Partition:
         for _, block in self.timeline.tally.drain():
             self.catalogue.count(0, block)
         self.timeline.advance(T0 + seconds)
-        new = self.timeline.assembler.drain()
+        new = list(map(decode_lesson, self.timeline.assembler.drain()))
         self.lessons += new
         return new
 
@@ -139,6 +139,43 @@ def test_a_click_too_late_to_revise_is_still_counted_once(p):
         p.click("a", 6 * HOUR, at=at)
         assert p.until(at + 400) == []
     assert (p.totals.clicks, p.profile().clicks.items) == (1, ["a"])
+
+
+def test_an_impression_uploaded_hours_late_takes_nothing_from_its_prompt_click():
+    p = Partition(long_share=1)
+    p.serve()
+    p.click("a", 5)
+    p.until(2 * HOUR)
+    p.show(ABC, 1, at=2 * HOUR)
+    p.click("a", 4, at=2 * HOUR)
+    (matured,) = p.until(2 * DAY)
+    assert (rewards(matured), p.totals.shown, p.totals.clicks) == ({"a": 1}, 3, 1)
+
+
+def test_a_list_shown_hours_after_its_request_keeps_the_scorers_snapshot(p):
+    served = p.serve()
+    p.until(9 * HOUR)
+    p.show(served, 9 * HOUR)
+    assert None not in p.until(10 * HOUR)[0].propensities
+
+
+def test_a_late_scorer_sees_neither_a_later_user_record_nor_later_counts(p):
+    p.put(User("u", {"tier": "gold"}, ["a"], ts=T0 + 5))
+    p.click("a", 100, "theirs", user="other")
+    p.until(101)
+    seen = unpack_snapshot(p.decide().snapshot)
+    assert (seen.clicks, seen.tokens, seen.counts.any()) == (0, b"", False)
+    queued = p.ranker.answer(Request("queued", candidates=ABC, ts=T0), T0 + 200)[1]
+    assert not unpack_snapshot(queued.snapshot).counts.any()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_time_between_forget_and_its_undoing_stays_empty_in_either_order(p, order):
+    for record in [User("u", forget=True, ts=T0 + 100), User("u", forget=False, ts=T0 + 200)][::order]:
+        p.put(record, 300)
+    p.click("during", 150, None, at=301)
+    p.click("after", 250, None, at=301)
+    assert p.profile().clicks.items == ["after"]
 
 
 def test_repeats_are_harmless_for_two_days_and_then_nothing_is_left(p):
@@ -230,7 +267,7 @@ def test_the_clock_waits_for_the_slowest_input(p):
     assert p.timeline.assembler.drain() == []
     p.click("a")
     p.timeline.apply(Pack([], {slow: T0 + 400}))
-    assert [t.rewards for t in p.timeline.assembler.drain()] == [[1, 0, 0]]
+    assert [decode_lesson(raw).rewards for raw in p.timeline.assembler.drain()] == [[1, 0, 0]]
 
 
 @pytest.mark.parametrize("scorer", ["absent", "lagging"])
@@ -303,6 +340,8 @@ def test_a_crawlers_lists_are_counted_but_not_learned_from(p):
         p.show(["a"], 1 + n / 100, f"r{n}")
     assert len({t.request_id for t in p.until(400)}) == MAX_OPEN_LISTS
     assert (p.totals.shown, p.totals.over_limit) == (MAX_OPEN_LISTS + 50, 50)
+    p.serve("only asked", 20)
+    assert p.timeline.state.keys("1:u:snapshot:only") == []
 
 
 def test_restored_state_goes_on_as_the_original_would(p):
@@ -356,7 +395,7 @@ def outcome(events, late):
         t.request_id: (t.ts, t.items, t.slots, t.kinds, t.rewards, t.propensities, t.activeness, next_of(t))
         for t in p.lessons
     }
-    profile = p.profile() and msgspec.structs.replace(p.profile(), as_of=0, burst=(0, 0))
+    profile = p.profile() and msgspec.structs.replace(p.profile(), as_of=0, described_at=0, burst=(0, 0))
     counts = p.catalogue.counters.read(p.catalogue.rows([*ABC, "d", "z"]), T0 + DAY, T0 + DAY)
     return (p.totals, profile, final), counts
 

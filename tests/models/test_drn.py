@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from tests.support.offline import SHELF, T0, new_loop, planted_traffic, scores, stock, visit
-from tidefeed.core.codec import encode
 from tidefeed.core.events import Click, Impression, Item, Request, Return, User
 from tidefeed.core.records import decode_lesson
 from tidefeed.core.times import DAY, HOUR
@@ -136,8 +135,8 @@ def test_the_trainers_inputs_equal_the_scorers_and_so_does_its_score(monkeypatch
     loop.send(Item("art0", "retitled", "food", ts=now + 2005))
     loop.send(Click("art1", "r", "u", ts=now + 2005))
     loop.timeline.advance(now + 3000)
-    closed = next(t for t in loop.timeline.assembler.drain() if t.request_id == "r")
-    example = learner.example(decode_lesson(encode(closed)))
+    closed = next(t for t in map(decode_lesson, loop.timeline.assembler.drain()) if t.request_id == "r")
+    example = learner.example(closed)
     served = feeds[0] | {
         "action": feeds[0]["action"][[[*SHELF, "unlisted"].index(item) for item in closed.items]]
     }
@@ -189,4 +188,4 @@ def test_an_item_that_brings_users_back_is_valued_above_one_that_drives_them_awa
     found = {item.item_id: item.score for item in answer.items}
     lead = found["keeps"] - found["repels"]
     # Three returns leave activeness about 0.7 higher a day on. Without β the two items are the same.
-    assert lead > 0.7 * beta if beta else abs(lead) < 0.015
+    assert lead > 0.7 * beta if beta else abs(lead) < 0.015, found

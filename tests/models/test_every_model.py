@@ -65,7 +65,7 @@ def test_a_checkpoint_resumes_exactly(trained):
 
 
 def test_empty_histories_and_unknown_items_are_scored(trained):
-    loop, lessons, now = trained
+    loop, _, now = trained
     for user in (None, "never seen"):
         for candidates in (["unknown"], ["unknown", "art0", "新闻"]):
             found = scores(loop, user, candidates, now + 2, context={"new name": ["new value"]})

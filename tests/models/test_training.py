@@ -2,7 +2,6 @@ import msgspec
 import pytest
 
 from tests.support.offline import T0, new_loop, visit
-from tidefeed.core.records import Erasure
 from tidefeed.models.replay import USER_LISTS, Ring
 
 
@@ -53,10 +52,10 @@ def test_an_erasure_takes_the_user_out_of_every_ring_and_out_of_a_saved_training
             )
     saved = training.save()
     saved.erase("u0")
-    training.take(Erasure("u0"))
+    training.erase("u0")
     for rings in (saved.rings, training.save().rings):
         assert [{each.user for each in ring.transitions} for ring in rings] == [{"u1"}] * 3
-    training.take(Erasure("u1"))
+    training.erase("u1")
     assert training.steps_owed == 0
 
 

@@ -3,6 +3,9 @@ import pytest
 from tests.support.offline import SHELF, T0, new_loop, stock, visit
 from tidefeed.core.events import Item, Request, User
 from tidefeed.core.times import DAY, HOUR
+from tidefeed.features.profile import Profile
+from tidefeed.features.state import encode_value
+from tidefeed.serving.profiles import is_forgotten
 
 
 @pytest.fixture
@@ -86,3 +89,14 @@ def test_a_model_that_fails_on_a_request_gives_a_fallback():
     loop.ranker.install("default", Broken(), 3)
     answer = loop.send(Request("r", candidates=["a"], ts=T0))
     assert (answer.fallback, len(answer.items)) == ("model_error", 1)
+
+
+def test_a_history_of_unknown_items_does_not_break_retrieval(loop):
+    stock(loop)
+    loop.send(User("u", history=[f"old{n}" for n in range(50)], ts=T0 - 1))
+    assert len(ids(loop, user_id="u")) == 10
+
+
+def test_the_scorer_can_tell_a_forgotten_profile():
+    assert is_forgotten(encode_value(Profile(forgotten=True, forget_ts=T0, erased_until=T0)))
+    assert not any(map(is_forgotten, [b"", encode_value(Profile())]))

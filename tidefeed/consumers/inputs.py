@@ -16,7 +16,7 @@ from tidefeed.consumers.clock import Clock
 from tidefeed.core.admin import Place
 from tidefeed.core.codec import encode
 from tidefeed.core.events import DeadLetter
-from tidefeed.core.kafka import Record, is_record, new_consumer
+from tidefeed.core.kafka import NEVER_SKIP, Record, is_record, new_consumer
 from tidefeed.core.records import Entry, Pack, Refusal
 from tidefeed.core.topics import home_partition, source_name
 from tidefeed.core.worker import Every, Worker
@@ -44,7 +44,7 @@ class Inputs:
         self._starts: dict[Place, int] = {}
         self._marks: dict[Place, float] = {}  # all that arrived before this time has been handled
         self._clock = Clock(worker)
-        self._consumer = new_consumer(self._kafka, worker.role)
+        self._consumer = new_consumer(self._kafka, worker.role, NEVER_SKIP)
         self._consumer.subscribe(
             [self._kafka.prefix + topic for topic in topics],
             on_assign=self._assign,

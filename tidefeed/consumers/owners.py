@@ -2,13 +2,25 @@
 
 import time
 
+import msgspec
+
 from tidefeed.core.admin import Place
+from tidefeed.core.events import Id
 from tidefeed.core.kafka import Follower, Record
-from tidefeed.core.parsing import address_of
 from tidefeed.core.store import Store
+from tidefeed.core.times import HOUR
 from tidefeed.core.worker import Worker
+from tidefeed.features.transitions import REPEATS_S
 
 _TOPICS = ("requests", "impressions")
+
+
+class _Ids(msgspec.Struct):
+    request_id: Id
+    user_id: Id | None = None
+
+
+_decode_ids = msgspec.json.Decoder(_Ids).decode
 
 
 class Owners:
@@ -16,8 +28,6 @@ class Owners:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        learning = worker.settings.learning
-        self._memory_s = learning.click_window_s + learning.revise_s
         self._store = Store()
         self._reader: Follower | None = None
         self._since = self._oldest = 0.0
@@ -29,11 +39,15 @@ class Owners:
         if not wanted:
             return []
         self._oldest, self._asked = min(arrived for _, arrived in wanted), time.monotonic()
-        if self._reader is None or self._oldest - self._memory_s < self._since:
-            self._start(self._oldest - 2 * self._memory_s)
-        if any(self._store.get(request_id) is None for request_id, _ in wanted):
+        ids = [request_id for request_id, _ in wanted]
+        # Nearly all feedback is prompt, so the whole two days are read only if the last hour does not tell.
+        for since in (self._oldest - HOUR, self._oldest - REPEATS_S):
+            if all(map(self._store.get, ids)):
+                break
+            if self._reader is None or since < self._since:
+                self._start(since - HOUR)
             self._catch_up()
-        return [(self._store.get(request_id) or b"")[1:].decode() for request_id, _ in wanted]
+        return [(self._store.get(request_id) or b"")[1:].decode() for request_id in ids]
 
     def _start(self, since: float) -> None:
         self.close()
@@ -56,21 +70,25 @@ class Owners:
     def _note(self, records: list[Record]) -> None:
         rows = []
         for record in records:
-            request_id, user_id, _ = address_of(record.value)
+            try:
+                ids = _decode_ids(record.value)
+            except (ValueError, RecursionError):
+                continue
             # A request without a user settles that it has none. An impression without one says nothing.
-            if request_id and (user_id or (record.topic == "requests" and not self._store.get(request_id))):
-                rows.append((request_id, b"=" + (user_id or "").encode(), record.arrived + self._memory_s))
+            request_id, user = str(ids.request_id), "" if ids.user_id is None else str(ids.user_id)
+            if user or (record.topic == "requests" and not self._store.get(request_id)):
+                rows.append((request_id, b"=" + user.encode(), record.arrived))
         self._store.write(sorted(rows, key=lambda row: len(row[1])))
 
     def tend(self) -> None:
         if self._reader is None:
             return
-        if time.monotonic() - self._asked > self._memory_s:
+        if time.monotonic() - self._asked > HOUR:
             self.close()
             return
         self._note(self._reader.poll(2000))
-        if expired := self._store.due(self._oldest - self._memory_s):
-            self._since = max(self._since, self._oldest - 2 * self._memory_s)
+        if expired := self._store.due(before := self._oldest - REPEATS_S - HOUR):
+            self._since = max(self._since, before)
             self._store.write((key, b"", 0) for key, _ in expired)
 
     def close(self) -> None:

@@ -18,7 +18,8 @@ from tidefeed.core.records import Entry, Forward, decode_forward
 from tidefeed.core.topics import SCORER_INPUTS, home_partition
 from tidefeed.core.worker import Every, Worker
 from tidefeed.features.catalogue import Catalogue
-from tidefeed.serving.profiles import Profiles
+from tidefeed.features.state import PROFILE_PREFIX
+from tidefeed.serving.profiles import Profiles, is_forgotten
 from tidefeed.serving.ranker import Ranker
 
 _BATCH = 64
@@ -100,7 +101,10 @@ class Scorer:
         profiles = []
         for record in records:
             if record.topic == "profiles":
-                profiles.append((record.partition, record.key.decode(), record.value))
+                key = record.key.decode()
+                profiles.append((record.partition, key, record.value))
+                if is_forgotten(record.value):
+                    self._ranker.retriever.forget(key.removeprefix(PROFILE_PREFIX))
             else:
                 self._catalogue.apply(record.topic, record.partition, record.key, record.value)
         self._profiles.write(profiles)

@@ -10,10 +10,16 @@ from confluent_kafka import KafkaException, TopicPartition
 from tidefeed.consumers.lease import Lease
 from tidefeed.core.codec import encode
 from tidefeed.core.errors import DamagedError
-from tidefeed.core.kafka import Follower
+from tidefeed.core.kafka import NEVER_SKIP, Follower
 from tidefeed.core.records import Erasure, Manifest, decode_lesson, decode_manifest
 from tidefeed.core.worker import Every, Worker
-from tidefeed.export.checkpoints import Checkpoint, SavedSurface, load_checkpoint, save_checkpoint
+from tidefeed.export.checkpoints import (
+    KEPT_CHECKPOINTS,
+    Checkpoint,
+    SavedSurface,
+    load_checkpoint,
+    save_checkpoint,
+)
 from tidefeed.export.gate import Gate
 from tidefeed.models.training import Training
 from tidefeed.serving.registry import Surface, load_surfaces
@@ -59,14 +65,14 @@ class Trainer:
         self._store = ModelStore(settings.store_url)
         self._pupils = {name: Pupil(s, worker) for name, s in load_surfaces(settings).items() if s.learns}
         self._notes: list[str] = []
+        self._checkpoints_owed = 0
         checkpoint = load_checkpoint(self._store)
         for name in self._pupils.keys() & checkpoint.surfaces.keys():
             self._pupils[name].load(checkpoint.surfaces.pop(name))
         self._dormant = checkpoint.surfaces  # left out of the settings for now, and not to be lost for that
         self._read_versions()
-        self._reader = Follower(settings.kafka, "trainer")
+        self._reader = Follower(settings.kafka, "trainer", NEVER_SKIP)
         self._offsets = self._resume(checkpoint.offsets)
-        self._changed = False
 
     def _read_versions(self) -> None:
         """A checkpoint can be older than the last version, and a number must never be used twice."""
@@ -90,6 +96,7 @@ class Trainer:
                     f"transitions[{partition}] has no offset {start} any more; went on from {first}"
                 )
                 log.error(self._notes[-1])
+                self._erase(None)  # what was missed may have been a user asking to be forgotten
             self._reader.follow("transitions", [partition], starts[partition])
         return starts
 
@@ -103,15 +110,15 @@ class Trainer:
                 until = time.monotonic() + _TRAIN_S
                 while pupil.training.steps_owed and time.monotonic() < until:
                     pupil.training.step()
-                    self._changed = True
+                    self._owe_checkpoints(1)
                 if pupil.unpublished and pupil.publish_due():
                     self._publish(pupil)
-            if self._changed and checkpoint_due():
+            if self._checkpoints_owed and checkpoint_due():
                 self._checkpoint()
             if commit_due():
                 self._show_lag()
             self._worker.beat(self._report)
-        if self._changed:
+        if self._checkpoints_owed:
             self._checkpoint()
         self._worker.sender.flush()
         self._reader.close()
@@ -120,13 +127,22 @@ class Trainer:
         for record in self._reader.poll(2000, 0.05 if idle else 0):
             lesson = decode_lesson(record.value)
             if isinstance(lesson, Erasure):
-                for pupil in self._pupils.values():
-                    pupil.training.take(lesson)
-                for saved in self._dormant.values():
-                    saved.training.erase(lesson.user)
+                self._erase(lesson.user)
             elif lesson.surface in self._pupils:
                 self._pupils[lesson.surface].training.take(lesson)
-            self._offsets[record.partition], self._changed = record.offset + 1, True
+            self._offsets[record.partition] = record.offset + 1
+            self._owe_checkpoints(1)
+
+    def _erase(self, user: str | None) -> None:
+        """One user's lists, or with None everyone's."""
+        for pupil in self._pupils.values():
+            pupil.training.erase(user)
+        for saved in self._dormant.values():
+            saved.training.erase(user)
+        self._owe_checkpoints(KEPT_CHECKPOINTS)  # the older ones hold them too
+
+    def _owe_checkpoints(self, count: int) -> None:
+        self._checkpoints_owed = max(self._checkpoints_owed, count)
 
     def _publish(self, pupil: Pupil) -> None:
         name = pupil.surface.name
@@ -150,7 +166,7 @@ class Trainer:
     def _checkpoint(self) -> None:
         surfaces = self._dormant | {name: pupil.save() for name, pupil in self._pupils.items()}
         save_checkpoint(self._store, Checkpoint(self._offsets, surfaces))
-        self._changed = False
+        self._checkpoints_owed -= 1
 
     def _show_lag(self) -> None:
         """The group's offsets are only for monitoring. A restart goes by the checkpoint's."""

@@ -18,7 +18,7 @@ from confluent_kafka.cimpl import NewTopic
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.kafka import client_config
 from tidefeed.core.settings import KafkaSettings
-from tidefeed.core.topics import TOPICS, partitions_of
+from tidefeed.core.topics import MAX_MESSAGE_BYTES, TOPICS, partitions_of
 
 Place = tuple[str, int]  # a topic without its prefix, and a partition
 _REQUIRED_CONFIG = ("cleanup.policy", "message.timestamp.type")
@@ -93,6 +93,10 @@ class Admin:
                 for key in _REQUIRED_CONFIG
                 if config[key].value != (value := TOPICS[name].config[key])
             ]
+            if int(config["max.message.bytes"].value) < MAX_MESSAGE_BYTES:
+                problems.append(
+                    f"{resource.name} needs max.message.bytes={MAX_MESSAGE_BYTES} (kafka-configs --alter)"
+                )
         return sorted(problems)
 
     def places(self, *topics: str) -> list[Place]:

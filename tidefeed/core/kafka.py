@@ -19,6 +19,8 @@ from tidefeed.core.settings import KafkaSettings
 from tidefeed.core.topics import MAX_MESSAGE_BYTES, partitions_of
 
 SESSION_TIMEOUT_S = 6  # the least that a stock broker allows
+# Records that expire under a reader end the role, and its restart reports them.
+NEVER_SKIP = {"auto.offset.reset": "error"}
 log = logging.getLogger(__name__)
 
 
@@ -131,9 +133,11 @@ class Sender:
 class Follower:
     """Reads partitions outside any group, and knows which of them it has read to the end."""
 
-    def __init__(self, kafka: KafkaSettings, group: str = "followers") -> None:
+    def __init__(
+        self, kafka: KafkaSettings, group: str = "followers", extra: dict[str, Any] | None = None
+    ) -> None:
         self._kafka = kafka
-        self.consumer = new_consumer(kafka, group, {"enable.partition.eof": True})
+        self.consumer = new_consumer(kafka, group, {"enable.partition.eof": True} | (extra or {}))
         self.behind: set[tuple[str, int]] = set()
 
     def follow(

@@ -10,12 +10,14 @@ from tidefeed.core.errors import InvalidEventError
 from tidefeed.core.events import (
     DEFAULT_SURFACE,
     MAX_FEATURES,
+    MAX_ID_LENGTH,
     MAX_RECORD_BYTES,
     TOPIC_OF,
     UNSET_TIME,
     UNSUPPORTED,
     AnyEvent,
     Click,
+    Entity,
     Event,
     Features,
     Impression,
@@ -29,6 +31,7 @@ E = TypeVar("E", bound=Event)
 
 MAX_AHEAD_S = 300
 _LARGEST_NUMBER = 1e19  # above any 64-bit count: larger values are sentinels or faults
+_READABLE_ID = 16 * MAX_ID_LENGTH  # an id that is too long is still answered, with that error
 _DECODERS: dict[Any, Any] = {kind: msgspec.json.Decoder(kind) for kind in (*TOPIC_OF, AnyEvent)}
 _ID_FIELDS = {kind: [name for name in kind.__struct_fields__ if name.endswith("_id")] for kind in TOPIC_OF}
 
@@ -60,7 +63,7 @@ class Parser:
     def _normalise(self, event: Event) -> None:
         for name in _ID_FIELDS[type(event)]:
             if type(value := getattr(event, name)) is int:
-                setattr(event, name, str(value))
+                setattr(event, name, _string(value))
         for name in UNSUPPORTED.get(type(event), ()):
             if getattr(event, name) not in (None, []):
                 raise InvalidEventError(f"{name} is not supported by this version of tidefeed; leave it out")
@@ -88,6 +91,13 @@ class Parser:
                 if event.request_id is None and event.user_id is None:
                     raise InvalidEventError("a click needs a request_id, a user_id or both")
             case Item():
+                event.category, event.topic, event.provider = map(
+                    str, (event.category, event.topic, event.provider)
+                )
+                event.entities = [
+                    Entity(_string(each.id), each.mention) if isinstance(each, Entity) else _string(each)
+                    for each in event.entities
+                ]
                 _check_features(event.features, "features")
                 if event.published_at is not None:
                     event.published_at = parse_time(event.published_at, "published_at")
@@ -131,11 +141,19 @@ def _decode(kind: Any, raw: bytes) -> Any:
         raise InvalidEventError("the JSON is nested too deeply") from None
 
 
+def _string(given: str | int) -> str:
+    if len(text := str(given)) > MAX_ID_LENGTH:
+        raise InvalidEventError(
+            f"the id {text:.20}... has {len(text)} characters; the limit is {MAX_ID_LENGTH}"
+        )
+    return text
+
+
 def _strings(ids: list[str]) -> list[str]:
     try:
         "".join(ids)  # the quickest way to find that none is an integer
     except TypeError:
-        return list(map(str, ids))
+        return list(map(_string, ids))
     return ids
 
 
@@ -166,7 +184,8 @@ def address_of(raw: bytes) -> tuple[str | None, str | None, str]:
         found = [fields.get(name) for name in ("request_id", "user_id", "surface")]
     except (ValueError, AttributeError, RecursionError):
         return None, None, DEFAULT_SURFACE
-    request_id, user_id, surface = (
-        str(value).encode(errors="replace").decode() if type(value) in (str, int) else None for value in found
-    )
+    texts = [
+        str(value).encode(errors="replace").decode() if type(value) in (str, int) else "" for value in found
+    ]
+    request_id, user_id, surface = (text if 0 < len(text) <= _READABLE_ID else None for text in texts)
     return request_id, user_id, surface or DEFAULT_SURFACE

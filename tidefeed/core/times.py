@@ -7,7 +7,7 @@ from tidefeed.core.errors import InvalidEventError
 HOUR = 3600.0
 DAY = 24 * HOUR
 _MILLISECONDS_FROM = 1e11  # the year 5138 in seconds, 1973 in milliseconds
-_YEAR_10000 = 253_402_300_800
+_END_OF_9999 = 253_402_300_799.9995
 
 
 def parse_time(value: float | str, field: str = "ts") -> float:
@@ -22,7 +22,7 @@ def parse_time(value: float | str, field: str = "ts") -> float:
             seconds /= 1000
     except ValueError:
         seconds = _parse_date(str(value), field)
-    if not 0 <= seconds < _YEAR_10000:
+    if not 0 <= seconds < _END_OF_9999:
         raise InvalidEventError(
             f"{field} {value!r:.60} is not between 1970 and 9999; give epoch seconds or milliseconds"
         )

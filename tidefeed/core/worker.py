@@ -71,6 +71,7 @@ class Worker:
             loop(self)
         except Exception as error:
             self.fail(error)
+        gc.unfreeze()  # or torch's extensions report leaks at exit
         self._send({"ready": False, "stopped": True})
         self.sender.flush(10)
 

@@ -11,7 +11,7 @@ from tidefeed.models.training import SavedTraining
 from tidefeed.serving.store import ModelStore
 
 _FOLDER = "checkpoints"
-_KEPT = 3
+KEPT_CHECKPOINTS = 3
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +34,7 @@ def save_checkpoint(store: ModelStore, checkpoint: Checkpoint) -> None:
     existing = store.newest_first(_FOLDER)
     number = int(existing[0].rpartition("/")[2]) + 1 if existing else 1
     store.write(f"{_FOLDER}/{number:010d}", encode(checkpoint))
-    store.prune(_FOLDER, _KEPT)
+    store.prune(_FOLDER, KEPT_CHECKPOINTS)
 
 
 def has_checkpoint(store: ModelStore) -> bool:

@@ -42,7 +42,7 @@ class Catalogue:
 
     def rows(self, ids: Sequence[str]) -> Array:
         try:
-            # One call lets the processor overlap the look-ups' cache misses. It gives a tuple only for several.
+            # One call lets the look-ups' cache misses overlap. It gives a tuple only for several ids.
             found = itemgetter(*ids)(self._rows) if len(ids) > 1 else [self._rows[each] for each in ids]
             return np.fromiter(found, np.intp, len(ids))
         except KeyError:

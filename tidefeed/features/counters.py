@@ -4,7 +4,7 @@ A window is an exponential decay with that time constant. Unlike a hard window i
 sums in any order.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec import Struct
@@ -17,6 +17,7 @@ CLICKED, SHOWN = slice(0, 5), slice(5, 10)
 KEPT_S = 30 * DAY
 _RATES = np.tile(-1 / WINDOWS, 2)
 _COUNTED = np.dtype([("counts", np.float32, 10), ("last", np.float64), ("as_of", np.float64)])
+_SKEW_S = 5  # between producers' clocks
 _BLOCK_ITEMS = 2000
 _LOG_SLACK = 50_000
 
@@ -58,16 +59,20 @@ class Tally:
         self._rows: dict[str, int] = {}
         self._last: Array = np.zeros(0)
         self._counts: Array = np.zeros((0, 10))
-        self._pending: list[tuple[list[str], float, float, float]] = []
+        self._pending_rows: list[int] = []
+        self._pending: list[tuple[int, float, float, float]] = []  # how many rows, ts, clicked, shown
+        self._items: list[str] = []
         self._as_of = 0.0
         self._number = self._logged = 0
 
     def add(self, items: list[str], ts: float, at: float, *, clicked: float = 0, shown: float = 0) -> None:
-        self._pending.append((items, ts, clicked, shown))
+        self._pending_rows += self._locate(items)
+        self._pending.append((len(items), ts, clicked, shown))
         self._as_of = max(self._as_of, at)
 
     def restore(self, number: int, block: Block) -> None:
         rows = self._locate(block.items)
+        self._reserve()
         self._last[rows], self._counts[rows] = block.last, block.counts
         self._as_of = max(self._as_of, block.as_of)
         self._logged = (self._logged if number else 0) + self._cost(block.items)
@@ -81,8 +86,8 @@ class Tally:
             changed = self._drop_idle()
             self._number = self._logged = 0
         for start in range(0, len(changed), _BLOCK_ITEMS):
-            items = changed[start : start + _BLOCK_ITEMS]
-            rows = self._locate(items)
+            rows = changed[start : start + _BLOCK_ITEMS]
+            items = [self._items[row] for row in rows.tolist()]
             yield (
                 self._number,
                 Block(self._as_of, items, self._last[rows], self._counts[rows].astype(np.float32)),
@@ -94,30 +99,37 @@ class Tally:
     def _cost(items: list[str]) -> int:
         return len(items) + 10
 
-    def _locate(self, items: Iterable[str]) -> Array:
-        rows = self._rows
-        found = np.array([rows.setdefault(item, len(rows)) for item in items], np.intp)
-        self._last, self._counts = grown(self._last, len(rows)), grown(self._counts, len(rows))
-        return found
+    def _locate(self, items: list[str]) -> list[int]:
+        for item in items:
+            if item not in self._rows:
+                self._rows[item] = len(self._items)
+                self._items.append(item)
+        return [self._rows[item] for item in items]
 
-    def _apply_pending(self) -> list[str]:
-        pending, self._pending = self._pending, []
-        items = [item for batch in pending for item in batch[0]]
-        facts = np.repeat([batch[1:] for batch in pending], [len(batch[0]) for batch in pending], axis=0)
-        rows, ts = self._locate(items), facts[:, 0]
+    def _reserve(self) -> None:
+        self._last, self._counts = grown(self._last, len(self._items)), grown(self._counts, len(self._items))
+
+    def _apply_pending(self) -> Array:
+        """Returns the rows that changed."""
+        self._reserve()
+        batches = np.array(self._pending)
+        facts = np.repeat(batches[:, 1:], batches[:, 0].astype(int), axis=0)  # [n, 3] ts, clicked, shown
+        rows, each = np.unique(self._pending_rows, return_inverse=True)
+        self._pending, self._pending_rows = [], []
         before = self._last[rows]
-        np.maximum.at(self._last, rows, ts)
-        last = self._last[rows]
-        self._counts[rows] = decayed(self._counts[rows], last - before)
-        np.add.at(self._counts, rows, decayed(np.repeat(facts[:, 1:], 5, axis=1), last - ts))
-        return list(dict.fromkeys(items))
+        last = before.copy()
+        np.maximum.at(last, each, facts[:, 0])
+        added = decayed(np.repeat(facts[:, 1:], 5, axis=1), last[each] - facts[:, 0])
+        sums = np.stack([np.bincount(each, column) for column in added.T], axis=1)
+        self._counts[rows], self._last[rows] = decayed(self._counts.take(rows, 0), last - before) + sums, last
+        return rows
 
-    def _drop_idle(self) -> list[str]:
-        live = np.flatnonzero(self._last[: len(self._rows)] > self._last.max() - KEPT_S)
-        items = np.array(list(self._rows), object)[live].tolist()
-        self._rows = {item: row for row, item in enumerate(items)}
+    def _drop_idle(self) -> Array:
+        live = np.flatnonzero(self._last[: len(self._items)] > self._last.max() - KEPT_S)
+        self._items = [self._items[row] for row in live.tolist()]
+        self._rows = {item: row for row, item in enumerate(self._items)}
         self._last, self._counts = self._last[live], self._counts[live]
-        return items
+        return np.arange(len(live))
 
 
 class Counters:
@@ -129,7 +141,7 @@ class Counters:
 
     def __init__(self, partitions: int, generation_s: float) -> None:
         self._generation_s = generation_s
-        self._as_of = 0.0
+        self._as_of = self._last = 0.0
         self._parts: Array = np.zeros((0, partitions), _COUNTED)
         self._now: Array = np.zeros(0, _COUNTED)
         self._before: Array = np.zeros((0, 2), _COUNTED)  # the newer generation first
@@ -154,15 +166,16 @@ class Counters:
         now["last"], now["as_of"] = parts["last"].max(axis=1), np.maximum(now["as_of"], block.as_of)
         now["counts"] = decayed(parts["counts"], now["last"][:, None] - parts["last"]).sum(axis=1).clip(0)
         self._now.put(rows, now)
+        self._last = max(self._last, float(block.last.max()))
         self._as_of = max(self._as_of, block.as_of)
 
     def last_counted(self, rows: Array) -> Array:
         return self._now["last"][rows]
 
     def read(self, rows: Array, ts: float, at: float) -> Array:
-        """[n, 10] counts at `ts`, free of any feedback that arrived from `at` on."""
+        """[n, 10] counts at `ts`, free of feedback that is later or that arrived from `at` on."""
         found = self._now.take(rows)
-        if at <= self._as_of:
+        if at <= self._as_of or ts + _SKEW_S < self._last:
             for older in (*self._before.take(rows, 0).T, np.zeros_like(found)):
-                found = np.where(found["as_of"] < at, found, older)
+                found = np.where((found["as_of"] < at) & (found["last"] <= ts + _SKEW_S), found, older)
         return decayed(found["counts"], ts - found["last"])

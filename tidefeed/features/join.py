@@ -15,13 +15,13 @@ Sighting = tuple[float, int, int, float]  # ts, order in its impression, stated 
 
 
 class Served(Struct, array_like=True, gc=False):
-    """A decision, less its snapshot."""
+    """The first MAX_TAUGHT slots of a decision, less its snapshot."""
 
     items: list[str]
     propensities: list[float]
     credits: list[float | None]
     duel: int
-    snapped: bool  # the scorer's snapshot is held, and covers the first MAX_TAUGHT items
+    snapped: bool  # the scorer's snapshot is held
 
 
 class Join(Struct, array_like=True, tag="join", gc=False):
@@ -51,7 +51,7 @@ class Join(Struct, array_like=True, tag="join", gc=False):
     def snapped_items(self) -> list[str]:
         if self.built or not (self.served and self.served.snapped):
             return self.built
-        return self.served.items[:MAX_TAUGHT]
+        return self.served.items
 
     def layout(self, until: float) -> tuple[list[str], list[int], list[int | None]]:
         """The items that arrived by `until`, their slots, and for each the slot we served it in.

@@ -45,7 +45,8 @@ class Profile(Struct, array_like=True, tag="profile", gc=False):
     shown: Trail = field(default_factory=Trail)
     visits: Visits = field(default_factory=Visits)
     as_of: float = 0.0  # when the latest feedback in it arrived
-    burst: tuple[int, int] = (0, 0)  # a click window's number, and the lists shown in it
+    described_at: float = 0.0  # when `traits` and `history` did
+    burst: tuple[int, int] = (0, 0)  # a click window's number, and the lists begun in it
     forgotten: bool = False
     forget_ts: float = -1.0  # of the latest `forget`, true or false
     erased_until: float = -1.0  # events up to this time are dropped

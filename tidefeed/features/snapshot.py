@@ -101,12 +101,13 @@ def observe(
     """The candidates in `rows` as a request made at `ts`, which arrived at `at`, may know them."""
     clicks, shown = profile.clicks.before(ts), profile.shown.before(ts)
     room = TRAIL_LENGTH - len(clicks.items)
-    undated = profile.history[-room:] if room else []
+    described = profile.described_at <= at  # a later record's history could hold this request's own clicks
+    undated = profile.history[-room:] if room and described else []
     trail = catalogue.rows(undated + clicks.items + shown.items)
     times = np.array([ts - _UNDATED_AGE] * len(undated) + clicks.times + shown.times)
     return Snapshot(
         ts,
-        profile.traits + feature_tokens("context", context),
+        (profile.traits if described else b"") + feature_tokens("context", context),
         profile.visits.activeness(ts, rule),
         len(undated) + len(clicks.items),
         (clicks.older, shown.older),

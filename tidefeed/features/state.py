@@ -7,13 +7,12 @@ from typing import Any
 from msgspec import Struct
 
 from tidefeed.core.codec import Decoder, encode
-from tidefeed.core.store import NEVER, Store
+from tidefeed.core.store import NEVER, Row, Store
 from tidefeed.features.join import Join
 from tidefeed.features.profile import Profile
 
 PROFILE_PREFIX = "p:"
 _DUE = struct.Struct("<d")
-_CACHED = 200  # few enough to stay in the processor's cache; more measured slower
 
 
 class Blob(Struct, array_like=True, tag="blob", gc=False):
@@ -48,11 +47,14 @@ def decode_value(raw: bytes) -> Any:
 
 
 class State:
+    """Values are decoded for one event, and encoded again while they are still in the processor's cache."""
+
     def __init__(self) -> None:
         self._store = Store()
-        self._cache: dict[str, Value | None] = {}
+        self._decoded: dict[str, Value | None] = {}
         self._dirty: dict[str, float] = {}  # key → due
-        self._changes: dict[str, bytes] = {}
+        self._unstored: dict[str, Row] = {}
+        self._changes: dict[str, Row] = {}
 
     def restore(self, records: Iterable[tuple[str, bytes]]) -> None:
         self._store.write(
@@ -60,17 +62,23 @@ class State:
         )
 
     def get(self, key: str) -> Any:
-        try:
-            return self._cache[key]
-        except KeyError:
-            raw = self._store.get(key)
-            value = self._cache[key] = decode_value(raw) if raw else None
-            return value
+        if key in self._decoded:
+            return self._decoded[key]
+        row = self._changes.get(key)
+        raw = row[1] if row else self._store.get(key)
+        value = self._decoded[key] = decode_value(raw) if raw else None
+        return value
 
     def put(self, key: str, value: Value | None, due: float = NEVER) -> None:
         """Store, or delete with None. The key comes up in `due` once the clock reaches that time."""
-        self._cache[key] = value
+        self._decoded[key] = value
         self._dirty[key] = due
+
+    def settle(self) -> None:
+        """Call between events. A value from `get` is no longer the stored one after it."""
+        for key, due in self._dirty.items():
+            self._unstored[key] = self._changes[key] = key, encode_value(self._decoded[key], due), due
+        self._decoded, self._dirty = {}, {}
 
     def keys(self, prefix: str) -> list[str]:
         self._flush()
@@ -78,28 +86,26 @@ class State:
 
     def due(self, now: float) -> Iterator[str]:
         """The keys that are due, earliest first. The caller must put each again, or delete it."""
-        while True:
+        self._flush()
+        while page := self._store.due(now):
+            for key, due in page:
+                if (
+                    key not in self._unstored or self._unstored[key][2] == due
+                ):  # an earlier key may have moved it
+                    yield key
+                    self.settle()
             self._flush()
-            page = self._store.due(now)
-            if not page:
-                return
-            # Handling one key can move another's time.
-            yield from (key for key, due in page if self._dirty.get(key, due) == due)
 
     def _flush(self) -> None:
-        if self._dirty:
-            rows = [(key, encode_value(self._cache[key], due), due) for key, due in self._dirty.items()]
-            self._store.write(rows)
-            self._changes.update((key, raw) for key, raw, _ in rows)
-            self._dirty = {}
-        if len(self._cache) > _CACHED:
-            self._cache = {}
+        self.settle()
+        self._store.write(self._unstored.values())
+        self._unstored = {}
 
     def drain(self) -> Iterator[tuple[str, bytes]]:
         """What has changed since the last call. An empty value is a deletion."""
         self._flush()
         changes, self._changes = self._changes, {}
-        return iter(changes.items())
+        return (row[:2] for row in changes.values())
 
     def close(self) -> None:
         self._store.close()

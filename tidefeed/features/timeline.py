@@ -13,11 +13,14 @@ from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import Tally
 from tidefeed.features.join import UNPLACED, Join, Served, Sighting
 from tidefeed.features.profile import TRAIL_LENGTH, Profile
+from tidefeed.features.snapshot import MAX_TAUGHT
 from tidefeed.features.state import PROFILE_PREFIX, Blob, State, profile_key, user_prefix
 from tidefeed.features.tokens import feature_tokens
 from tidefeed.features.transitions import REPEATS_S, Assembler, join_key
 
 MAX_OPEN_LISTS = 1000  # for one user in one click window
+MAX_CLICKS = 1000  # on one list
+_JUST_BEFORE = 0.0005  # times are whole milliseconds
 decode_user = Decoder[User](User)
 
 
@@ -33,6 +36,7 @@ class Timeline:
     def apply(self, pack: Pack) -> None:
         for entry in pack.entries:
             self._apply(entry)
+        self.state.settle()
         if pack.marks:
             marks = self.progress.marks
             marks.update((source, max(at, marks.get(source, 0))) for source, at in pack.marks.items())
@@ -67,16 +71,22 @@ class Timeline:
         if profile.forgotten or event.ts <= profile.erased_until:
             return
         if isinstance(event, Decision):
-            new = self._on_decision(self._join(user, event.request_id, event.ts, at), profile, event, at)
+            new = self._on_decision(
+                self._join(user, profile, event.request_id, event.ts, at), profile, event, at
+            )
         elif isinstance(event, Impression):
-            new = self._on_impression(self._join(user, event.request_id, event.ts, at), profile, event, at)
+            new = self._on_impression(
+                self._join(user, profile, event.request_id, event.ts, at), profile, event, at
+            )
         elif isinstance(event, Return):
             new = self._first_time(user, f"return:{event.ts}", at)
             self.progress.totals.returns += new
         elif event.request_id is None:
             new = self._on_lone_click(user, profile, event, at)
         else:
-            new = self._on_click(self._join(user, event.request_id, event.ts, at), profile, event, at)
+            new = self._on_click(
+                self._join(user, profile, event.request_id, event.ts, at), profile, event, at
+            )
         if new and user:
             profile.visits.touch(event.ts, self._settings.activeness)
             self._save(user, profile, at)
@@ -86,8 +96,11 @@ class Timeline:
         due = (at // DAY + 1 + self._settings.idle_days) * DAY
         self.state.put(profile_key(user), profile, NEVER if profile.forgotten else due)
 
-    def _join(self, user: str, request_id: str, ts: float, at: float) -> Join:
-        join: Join = self.state.get(join_key(user, request_id)) or Join(user, request_id, ts, at, at)
+    def _join(self, user: str, profile: Profile, request_id: str, ts: float, at: float) -> Join:
+        join: Join | None = self.state.get(join_key(user, request_id))
+        if join is None:
+            join = Join(user, request_id, ts, at, at, ignored=self._over_limit(profile, at))
+            self.progress.totals.over_limit += join.ignored
         join.ts, join.at, join.last_at = min(join.ts, ts), min(join.at, at), max(join.last_at, at)
         return join
 
@@ -100,17 +113,16 @@ class Timeline:
 
     def _on_decision(self, join: Join, profile: Profile, decision: Decision, at: float) -> bool:
         served = join.served
+        items, propensities = decision.items[:MAX_TAUGHT], decision.propensities[:MAX_TAUGHT]
         if served:
-            differs = (served.items, served.propensities) != (decision.items, decision.propensities)
+            differs = (served.items, served.propensities) != (items, propensities)
             if not differs or join.foreign or not join.held_until:
                 return False
             join.foreign = True
         else:
             self.progress.totals.requests += 1
             join.surface, join.context = decision.surface, decision.context
-            join.served = Served(
-                decision.items, decision.propensities, decision.credits, decision.duel, False
-            )
+            join.served = Served(items, propensities, decision.credits[:MAX_TAUGHT], decision.duel, False)
             if self.assembler.teaches(join, at):
                 if decision.snapshot:
                     join.served.snapped, join.built = True, []
@@ -143,12 +155,11 @@ class Timeline:
     ) -> bool:
         shown = join.shown
         new = [item for item in sightings if item not in shown][: MAX_ITEMS - len(shown)]
-        moved = [item for item, sighting in sightings.items() if item in shown and sighting < shown[item]]
+        moved = [
+            item for item, sighting in sightings.items() if item in shown and sighting[:3] < shown[item][:3]
+        ]
         if not new and not moved:
             return False
-        if join.opened is None:
-            join.ignored = self._over_limit(profile, at)
-            self.progress.totals.over_limit += join.ignored
         if self.assembler.teaches(join, at):
             self.assembler.open(join, at)
             if not join.earlier and not set(join.snapped_items()).issuperset(new):
@@ -156,6 +167,7 @@ class Timeline:
         join.opened = join.opened or at
         self.progress.totals.shown += len(new)
         for item in moved:
+            sightings[item] = *sightings[item][:3], min(at, shown[item][3])
             profile.shown.remove(shown[item][0], item)
             if not join.ignored:
                 self.tally.add([item], shown[item][0], at, shown=-1)
@@ -175,7 +187,7 @@ class Timeline:
 
     def _on_click(self, join: Join, profile: Profile, click: Click, at: float) -> bool:
         item, known = click.item_id, join.clicks.get((click.item_id, click.kind))
-        if known and known <= (click.ts, at):
+        if known[0] <= click.ts if known else len(join.clicks) >= MAX_CLICKS:
             return False
         self._show(join, profile, {item: (click.ts, UNPLACED, -1, at)}, click.ts, at)
         if item not in join.shown:
@@ -190,7 +202,7 @@ class Timeline:
                     self.tally.add([item], known[0], at, clicked=-1)
         self.progress.totals.clicks += not known
         profile.as_of = max(profile.as_of, at)
-        join.clicks[item, click.kind] = click.ts, at
+        join.clicks[item, click.kind] = click.ts, min(at, known[1] if known else at)
         if self.assembler.teaches(join, at):
             join.closes = join.closes or at
         self.assembler.save(join)
@@ -206,22 +218,23 @@ class Timeline:
         return True
 
     def _on_user(self, user: str, profile: Profile, record: User, at: float) -> None:
-        if record.forget is not None and (record.ts, record.forget) > (profile.forget_ts, profile.forgotten):
+        latest = (record.ts, bool(record.forget)) > (profile.forget_ts, profile.forgotten)
+        if record.forget is not None and latest:
             if profile.forgotten:  # nothing from the time in between may come back either
-                profile.erased_until = record.ts - 0.0005
+                profile.erased_until = record.ts - _JUST_BEFORE
             profile.forgotten, profile.forget_ts = record.forget, record.ts
         if record.forget and record.ts > profile.erased_until:
             for key in self.state.keys(user_prefix(user)):
                 self.state.put(key, None)
-            self.assembler.outbox.append(Erasure(user))
-            profile = Profile(
-                forgotten=profile.forgotten, forget_ts=profile.forget_ts, erased_until=record.ts
-            )
+            self.assembler.outbox.append(encode(Erasure(user)))
+            until = profile.forget_ts - (0 if profile.forgotten else _JUST_BEFORE)
+            profile = Profile(forgotten=profile.forgotten, forget_ts=profile.forget_ts, erased_until=until)
         elif not profile.forgotten and record.ts > profile.erased_until:
             record.history = record.history[-TRAIL_LENGTH:]
             key, packed = join_key(user, "", "user"), encode(record)
             held: Blob | None = self.state.get(key)
             if held is None or (record.ts, packed) > (decode_user(held.data).ts, held.data):
                 self.state.put(key, Blob(packed))
+                profile.described_at = at
                 profile.traits, profile.history = feature_tokens("user", record.features), record.history
         self._save(user, profile, at)

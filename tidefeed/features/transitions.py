@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tidefeed.core.codec import Decoder, encode
 from tidefeed.core.events import DEFAULT_SURFACE
-from tidefeed.core.records import Erasure, Step, Transition
+from tidefeed.core.records import Step, Transition
 from tidefeed.core.settings import LearningSettings
 from tidefeed.core.times import DAY
 from tidefeed.features.catalogue import Catalogue
@@ -33,9 +33,9 @@ class Assembler:
         self._state = state
         self._catalogue = catalogue
         self._revisable_s = settings.click_window_s + settings.revise_s
-        self.outbox: list[Transition | Erasure] = []
+        self.outbox: list[bytes] = []  # encoded transitions and erasures
 
-    def drain(self) -> list[Transition | Erasure]:
+    def drain(self) -> list[bytes]:
         lessons, self.outbox = self.outbox, []
         return lessons
 
@@ -170,24 +170,23 @@ class Assembler:
             propensities = [None if slot is None else served.propensities[slot] for slot in served_slots]
             if served.credits:
                 credits = [None if slot is None else served.credits[slot] for slot in served_slots]
-        self.outbox.append(
-            Transition(
-                join.user,
-                join.request_id,
-                join.surface or DEFAULT_SURFACE,
-                join.revisions,
-                join.ts,
-                join.at,
-                step,
-                items,
-                slots,
-                kinds,
-                [reward(each, self._settings.rewards) for each in kinds],
-                propensities,
-                credits,
-                served.duel if served else 0,
-                self._next_step(join),
-                activeness,
-            )
+        transition = Transition(
+            join.user,
+            join.request_id,
+            join.surface or DEFAULT_SURFACE,
+            join.revisions,
+            join.ts,
+            join.at,
+            step,
+            items,
+            slots,
+            kinds,
+            [reward(each, self._settings.rewards) for each in kinds],
+            propensities,
+            credits,
+            served.duel if served else 0,
+            self._next_step(join),
+            activeness,
         )
+        self.outbox.append(encode(transition))
         join.revisions += 1

@@ -4,7 +4,7 @@ import logging
 
 from tidefeed.core.errors import DamagedError
 from tidefeed.core.events import AnyEvent, Item, Recommendation, Request
-from tidefeed.core.records import Entry, Erasure, Pack, Transition
+from tidefeed.core.records import Entry, Erasure, Pack, Transition, decode_lesson
 from tidefeed.core.settings import Settings
 from tidefeed.export.gate import Gate
 from tidefeed.features.catalogue import Catalogue
@@ -51,10 +51,12 @@ class Loop:
             self.catalogue.count(0, block)
         self.timeline.state.drain()
         self.catalogue.sweep(clock)
-        lessons = self.timeline.assembler.drain()
+        lessons = list(map(decode_lesson, self.timeline.assembler.drain()))
         for name, training in self.trainings.items():
             for lesson in lessons:
-                if isinstance(lesson, Erasure) or lesson.surface == name:
+                if isinstance(lesson, Erasure):
+                    training.erase(lesson.user)
+                elif lesson.surface == name:
                     training.take(lesson)
             while training.steps_owed:
                 training.step()

@@ -31,7 +31,7 @@ _TARGET_EVERY = 100
 _AVERAGE_OVER = 100  # steps
 # Adam gives a token that was seen once as large a step as any other, and the network then learns lists by
 # heart. With a floor under its denominator and a strong decay, a token keeps only what its evidence supports.
-_EMBEDDING_EPSILON, _EMBEDDING_DECAY = 1e-3, 10.0
+_EMBEDDING_EPSILON, _EMBEDDING_DECAY = 1e-2, 20.0
 _REQUEST_AXES = {"tokens": [1], "bags": [2], "action": [0], "items": [0]}
 
 

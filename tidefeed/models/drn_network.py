@@ -18,6 +18,7 @@ EMBEDDING = 16
 SLOTS = 32
 HEADS = 2  # the return from clicks, and from activeness
 _USER_WIDTH = BAGS * EMBEDDING + STATE_WIDTH
+_GAIN = 10.0  # decay keeps embeddings small, and they must still be heard beside the dense inputs
 _SLOT_PACE = 10  # the slots' few weights must settle before the rest has explained their effect away
 
 
@@ -30,7 +31,7 @@ class DrnNetwork(nn.Module):
         super().__init__()
         self.embed = nn.Embedding(VOCABULARY, EMBEDDING, padding_idx=0)
         with torch.no_grad():
-            self.embed.weight *= 0.02  # a token that was never trained should say next to nothing
+            self.embed.weight *= 0.01  # a token that was never trained should say next to nothing
         self.value = nn.Sequential(nn.Linear(_USER_WIDTH, widths[0]), _tail(*widths))
         self.from_user = nn.Linear(_USER_WIDTH, widths[0])
         self.from_item = nn.Linear((PROPERTIES + 1) * EMBEDDING, widths[0], bias=False)
@@ -42,10 +43,10 @@ class DrnNetwork(nn.Module):
         properties, rest = item_tokens[:, :PROPERTIES], item_tokens[:, PROPERTIES:].T  # [n, 6], [t, n]
         # Tokens run along the first axis, the only one that ONNX Runtime sums quickly.
         bag = self.embed(rest).sum(0) / (rest.clamp(max=1).float().sum(0) + 1).sqrt()[:, None]
-        return self.from_item(torch.cat([self.embed(properties).flatten(1), bag], 1))
+        return self.from_item(torch.cat([self.embed(properties).flatten(1), bag], 1) * _GAIN)
 
     def users(self, tokens: Tensor, bags: Tensor, state: Tensor) -> Tensor:
-        return torch.cat([(bags @ self.embed(tokens)).flatten(1), state], 1)  # [b, 6, t] @ [b, t, e]
+        return torch.cat([(bags @ self.embed(tokens)).flatten(1) * _GAIN, state], 1)  # [b, 6, t] @ [b, t, e]
 
     def heads(self, users: Tensor, items: Tensor, action: Tensor, owner: Tensor | None = None) -> Tensor:
         """[n, HEADS]. `owner` gives each action's row of `users`; without it there is one user."""

@@ -68,13 +68,10 @@ class Ring:
         if not self._by_user[transition.user]:
             del self._by_user[transition.user]
 
-    def erase(self, user: str) -> int:
-        """Returns how many lists went."""
-        count = len(self._by_user.get(user, ()))
-        if count:
-            kept = [self.held[place] for key, place in self._places.items() if key[0] != user]
+    def erase(self, user: str | None) -> None:
+        if user is None or user in self._by_user:
+            kept = [self.held[place] for key, place in self._places.items() if user not in (None, key[0])]
             self._reset(kept, 0, list(range(len(kept))))
-        return count
 
     def _reset(self, held: list[Held], head: int, order: list[int]) -> None:
         self.held, self._head, self._places, self._by_user = held, head, {}, {}

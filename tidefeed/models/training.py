@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.torch
 from msgspec import Struct
 
-from tidefeed.core.records import Erasure, Transition
+from tidefeed.core.records import Transition
 from tidefeed.core.settings import LearningSettings
 from tidefeed.features.sampling import in_sample
 from tidefeed.models.learner import Learner
@@ -36,9 +36,10 @@ class SavedTraining(Struct):
     tallies: Tallies
     rng: str
 
-    def erase(self, user: str) -> None:
+    def erase(self, user: str | None) -> None:
         for ring in self.rings:
-            kept = [ring.transitions[place] for place in ring.order if ring.transitions[place].user != user]
+            ordered = (ring.transitions[place] for place in ring.order)
+            kept = [each for each in ordered if user not in (None, each.user)]
             ring.transitions, ring.head, ring.order = kept, 0, list(range(len(kept)))
 
 
@@ -52,11 +53,12 @@ class Training:
         self._settings = settings
         self._rng = np.random.default_rng(settings.seed)
 
-    def take(self, lesson: Transition | Erasure) -> None:
-        if isinstance(lesson, Erasure):
-            for ring in self._rings:
-                ring.erase(lesson.user)
-            return
+    def erase(self, user: str | None) -> None:
+        """One user's lists, or with None everyone's."""
+        for ring in self._rings:
+            ring.erase(user)
+
+    def take(self, lesson: Transition) -> None:
         held_out = in_sample("held out", lesson.request_id, HELD_OUT_SHARE)
         ring = self.held_out if held_out else self.recent
         first = not ring.revise(lesson) and lesson.revision == 0

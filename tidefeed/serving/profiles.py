@@ -7,6 +7,12 @@ from tidefeed.core.topics import home_partition
 from tidefeed.features.profile import Profile
 from tidefeed.features.state import decode_value, profile_key
 
+_BARE_BYTES = 128  # a forgotten profile is shorter, so a longer one need not be decoded to tell
+
+
+def is_forgotten(raw: bytes) -> bool:
+    return 0 < len(raw) < _BARE_BYTES and decode_value(raw).forgotten
+
 
 class Profiles:
     def __init__(self, partitions: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from random import Random
 
 from tidefeed.core.codec import Array
-from tidefeed.core.events import MAX_ITEMS, RankedItem, Recommendation, Request
+from tidefeed.core.events import RankedItem, Recommendation, Request
 from tidefeed.core.records import Decision
 from tidefeed.core.settings import Settings
 from tidefeed.features.catalogue import Catalogue
@@ -19,6 +19,7 @@ from tidefeed.serving.registry import load_surfaces
 from tidefeed.serving.retrieval import Retriever
 
 ARM = "main"
+MAX_RETRIEVED = 1000
 _NOBODY = Profile()
 _WARM_ITEMS = 256  # at a time, so that the serving thread never waits long for the interpreter
 _LATE_DEPTH = 4  # a late answer looks at this many candidates for each slot before it looks at them all
@@ -60,7 +61,7 @@ class Ranker:
         user = request.user_id or ""
         profile = (user and self._profiles(user)) or _NOBODY
         rows = self._candidates(request, profile, at, hurried=fallback is not None)
-        k, version = min(request.k, len(rows), MAX_ITEMS), self.version(request.surface)
+        k, version = min(request.k, len(rows)), self.version(request.surface)
         packed = None
         if fallback or not k:
             slate = Slate(list(range(k)), [0.0] * k, [1.0] * k)
@@ -115,7 +116,7 @@ class Ranker:
 
     def _candidates(self, request: Request, profile: Profile, at: float, *, hurried: bool) -> Array:
         if request.candidates is None:
-            k = min(request.k, len(self._catalogue.ids), MAX_ITEMS)
+            k = min(request.k, MAX_RETRIEVED)
             return self.retriever.retrieve(request.user_id or "", profile, request.exclude, k, request.ts, at)
         ids = request.candidates
         if request.exclude:

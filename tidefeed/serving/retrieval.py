@@ -48,7 +48,8 @@ class Retriever:
         banned = catalogue.rows(exclude + seen + self._recently_served(user, ts))
         self._sort(ts, at)
         wanted = max(POOL, k)
-        clicked = catalogue.properties[catalogue.rows(profile.history + profile.clicks.items), _CATEGORY]
+        trail = catalogue.rows(profile.history + profile.clicks.items)  # first, since it may grow the arrays
+        clicked = catalogue.properties[trail, _CATEGORY]
         liked = [name for name, _ in Counter(clicked[clicked > 0].tolist()).most_common(_CATEGORIES)]
         shares = [(self._fresh, wanted // 3), (self._trending, wanted // 3)]
         shares += [(self._by_category.get(name, self._fresh), wanted // 3 // len(liked)) for name in liked]

@@ -55,6 +55,13 @@ class Shard:
                 elif record.topic == "progress":
                     timeline.progress = decode_progress(record.value)
         reader.close()
+        place = "timeline", self._partition
+        if (end := self._worker.admin.offsets([place])[place]) < timeline.progress.offset:
+            raise TidefeedError(
+                f"timeline[{self._partition}] ends at offset {end} and its state has reached "
+                f"{timeline.progress.offset}, so it was truncated or made anew; restore it, "
+                "or start under a new kafka.prefix"
+            )
 
     def apply(self, offset: int, raw: bytes) -> None:
         progress = self.timeline.progress
@@ -85,7 +92,7 @@ class Shard:
         for number, block in timeline.tally.drain():
             send("counters", encode(block), str(number), partition)
         for lesson in timeline.assembler.drain():
-            send("transitions", encode(lesson), None, partition)
+            send("transitions", lesson, None, partition)
         send("progress", encode(timeline.progress), "progress", partition)
         self.changed = False
 

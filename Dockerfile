@@ -1,0 +1,11 @@
+FROM python:3.11-slim
+
+WORKDIR /app
+COPY pyproject.toml README.md LICENSE ./
+COPY tidefeed tidefeed
+RUN pip install --no-cache-dir . \
+    && useradd --create-home tidefeed \
+    && install -d -o tidefeed /data
+
+USER tidefeed
+ENTRYPOINT ["tidefeed"]
