@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench faults
 
 demo: .venv/installed
 	$(BIN)/tidefeed demo
@@ -17,6 +17,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
+
+faults: .venv/installed
+	$(BIN)/pytest -s tests/integration/test_faults.py --faults 50 --long
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,6 @@
 """Prints each figure beside its reference from the same run. Run it while nothing else does.
 
-python -m benchmarks [scoring] [latency] [streams]
+python -m benchmarks [scoring] [latency] [streams] [resilience] [soak]
 """
 
 import importlib
@@ -16,6 +16,10 @@ class Report:
         digits = 2 if unit in ("ms", "s") else 0
         figures = f"{ours:>8.{digits}f} {unit:<3} {reference:<28}{theirs:>8.{digits}f} {unit:<3}"
         print(f"{name:<44}{figures}{comparison:>10}  {target}", flush=True)
+
+    def figure(self, name, value, unit, at_most=None):
+        target = f"at most {at_most}: {'met' if value <= at_most else 'MISSED'}" if at_most else ""
+        print(f"{name:<44}{value:>8.1f} {unit:<10}  {target}", flush=True)
 
     def ratio(self, name, ours, reference, theirs, unit, at_most=None):
         target = f"at most {at_most}: {'met' if ours <= at_most * theirs else 'MISSED'}" if at_most else ""

@@ -30,28 +30,35 @@ class Load:
         self._sender, self._feedback = Sender(kafka), Sender(kafka, {"linger.ms": 20})
         self._reader = follow_recommendations(kafka, Admin(kafka))
 
-    def run(self, seconds, *, feedback=False, rate=RATE):
-        """Each request's latency in milliseconds, and the answers in the same order."""
-        requests = [self._traffic.request() for _ in range(rate * seconds)]
-        raw, received = list(map(to_bytes, requests)), []
+    def run(self, *phases, feedback=False, **fields):
+        """Each phase is seconds and a rate. Returns each request's latency in milliseconds, and its answer."""
+        gaps = np.concatenate([np.full(seconds * rate, 1 / rate) for seconds, rate in phases])
+        ids, raw, received = [], [], []
+        for request in (self._traffic.request(**fields) for _ in gaps):
+            ids.append(request["request_id"])
+            raw.append(to_bytes(request))
         reading = threading.Thread(target=self._read, args=(len(raw), received, feedback))
         gc.collect()
         gc.disable()
         reading.start()
-        due = time.perf_counter() + 0.1 + np.arange(len(raw)) / rate
+        due = time.perf_counter() + 0.1 + gaps.cumsum()
         for moment, request in zip(due.tolist(), raw, strict=True):
             if (wait := moment - time.perf_counter()) > 0:
                 time.sleep(wait)
             self._sender.send("requests", request)
         reading.join()
         gc.enable()
-        answers = {(answer := json.loads(value))["request_id"]: (at, answer) for at, value in received}
-        times, answers = zip(*(answers[request["request_id"]] for request in requests), strict=True)
+        answers = {}
+        for at, value in received:
+            answer = json.loads(value)
+            answers.setdefault(answer["request_id"], (at, answer | {"items": None, "candidates": None}))
+        times, answers = zip(*(answers[request_id] for request_id in ids), strict=True)
         return (np.array(times) - due) * 1000, answers
 
     def _read(self, count, received, feedback):
         heard = time.perf_counter()
-        while len(received) < count and time.perf_counter() - heard < 30:
+        # A request may be answered twice, so it also reads on until there is silence.
+        while time.perf_counter() - heard < (30 if len(received) < count else 0.3):
             if records := self._reader.poll(timeout=0.1):
                 heard = time.perf_counter()
                 received += [(heard, record.value) for record in records]
@@ -93,16 +100,16 @@ def run(report):
         prepare(system, traffic)
         with closing(Load(echo_kafka, traffic)) as echo, closing(Load(system.kafka, traffic)) as ours:
             for load in (echo, ours):  # the broker's JIT compiler needs traffic first
-                load.run(2 * SECONDS)
+                load.run((2 * SECONDS, RATE))
             rounds = {"echo": [], "serving": [], "learning": []}
             for _ in range(ROUNDS):
-                rounds["echo"].append(echo.run(SECONDS)[0])
-                latencies, answers = ours.run(SECONDS)
+                rounds["echo"].append(echo.run((SECONDS, RATE))[0])
+                latencies, answers = ours.run((SECONDS, RATE))
                 rounds["serving"].append(latencies)
                 assert not any("fallback" in answer for answer in answers)
-            ours.run(2 * WINDOW_S, feedback=True)
+            ours.run((2 * WINDOW_S, RATE), feedback=True)
             for _ in range(ROUNDS):
-                latencies, answers = ours.run(SECONDS, feedback=True)
+                latencies, answers = ours.run((SECONDS, RATE), feedback=True)
                 rounds["learning"].append(latencies)
                 assert answers[-1]["version"] > answers[0]["version"]
     bare = percentiles(rounds["echo"])

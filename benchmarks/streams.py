@@ -64,16 +64,16 @@ def run(report):
         bare = bare_faust(system, traffic, "backlog", 30_000)
         bare_live = bare_faust(system, traffic, "live", 20 * RATE, RATE)
         with closing(Load(system.kafka, traffic)) as load:
-            load.run(WINDOW_S + REVISE_S, feedback=True)  # from here on, joins end as fast as they begin
+            load.run((WINDOW_S + REVISE_S, RATE), feedback=True)  # from here on, joins end as fast as they begin
             system.monitor.poll()
             began, cpu = events(system), system.cpu("streams")
-            load.run(SECONDS, feedback=True)
+            load.run((SECONDS, RATE), feedback=True)
             system.monitor.poll()
             live_cost = (system.cpu("streams") - cpu) / (events(system) - began) * 1e6
 
             system.settle(WINDOW_S + REVISE_S)
             system.supervisor.stop("streams")
-            load.run(SECONDS, feedback=True)
+            load.run((SECONDS, RATE), feedback=True)
         time.sleep(WINDOW_S + REVISE_S + 2)
         system.monitor.poll()
         began, sent = events(system), time.time()

@@ -141,14 +141,11 @@ class Inputs:
     def _assign(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
         admin = self._worker.admin
         places = [(tp.topic.removeprefix(self._kafka.prefix), tp.partition) for tp in partitions]
-        committed, firsts, ends = (
-            admin.committed(self._worker.role),
-            admin.first_offsets(places),
-            admin.offsets(places),
-        )
+        committed = self._consumer.committed(partitions, 60) if partitions else []
+        firsts, ends = admin.first_offsets(places), admin.offsets(places)
         self._starts = {}
-        for place in places:
-            start, first = committed.get(place, 0), firsts[place]
+        for place, tp in zip(places, committed, strict=True):
+            start, first = max(0, tp.offset), firsts[place]
             if not first <= start <= ends[place]:
                 reason = (
                     f"reading goes on from offset {first}, not {start}: the records there expired unread, "

@@ -32,7 +32,9 @@ class Lease:
     def require(self) -> None:
         self._consumer.consume(100, 0)  # all of them, or a revocation could wait behind manifests
         if not self.held:
-            raise TidefeedError("another trainer has taken over")
+            raise TidefeedError(
+                "the lease is lost: Kafka was out of reach, or another trainer has taken over"
+            )
 
     def close(self) -> None:
         self._consumer.close()

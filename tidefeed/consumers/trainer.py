@@ -76,6 +76,8 @@ class Trainer:
 
     def _read_versions(self) -> None:
         """A checkpoint can be older than the last version, and a number must never be used twice."""
+        for name, pupil in self._pupils.items():
+            pupil.version = self._store.last_number(f"bundles/{name}")
         reader = Follower(self._worker.settings.kafka).follow("models")
         for records in reader.to_end(self._worker.beat):
             for manifest in (decode_manifest(record.value) for record in records):

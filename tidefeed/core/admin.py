@@ -1,8 +1,10 @@
 """Creating topics, checking existing ones, and asking the cluster for offsets."""
 
+import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import (
@@ -28,6 +30,7 @@ class Admin:
     def __init__(self, kafka: KafkaSettings) -> None:
         self._kafka = kafka
         self._problem = "no answer"
+        self._refreshing = threading.Lock()
         config: dict[str, Any] = client_config(kafka) | {"error_cb": self._on_error}
         self._client = AdminClient(config)
 
@@ -111,7 +114,19 @@ class Admin:
         asked = self._client.list_offsets(
             wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=10
         )
+        for answer in asked.values():
+            answer.add_done_callback(self._refresh_on_failure)
         return {(tp.topic.removeprefix(prefix), tp.partition): answer for tp, answer in asked.items()}
+
+    def _refresh_on_failure(self, answer: Future[Any]) -> None:
+        """After a leader changes, librdkafka asks with the old epoch until it reads the metadata again."""
+        if answer.exception() and self._refreshing.acquire(blocking=False):
+            threading.Thread(target=self._refresh, daemon=True).start()
+
+    def _refresh(self) -> None:
+        with suppress(KafkaException):
+            self._client.list_topics(timeout=5)
+        self._refreshing.release()
 
     def offsets(self, places: Iterable[Place], spec: Any = None) -> dict[Place, int]:
         places = list(places)

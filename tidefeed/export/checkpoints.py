@@ -31,9 +31,7 @@ _decode = Decoder[Checkpoint](Checkpoint)
 
 
 def save_checkpoint(store: ModelStore, checkpoint: Checkpoint) -> None:
-    existing = store.newest_first(_FOLDER)
-    number = int(existing[0].rpartition("/")[2]) + 1 if existing else 1
-    store.write(f"{_FOLDER}/{number:010d}", encode(checkpoint))
+    store.write(f"{_FOLDER}/{store.last_number(_FOLDER) + 1:010d}", encode(checkpoint))
     store.prune(_FOLDER, KEPT_CHECKPOINTS)
 
 

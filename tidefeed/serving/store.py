@@ -41,6 +41,9 @@ class ModelStore:
         """Files are named by zero-padded numbers, so that names sort by age."""
         return [path for path in self._list(folder) if not path.endswith(".partial")]
 
+    def last_number(self, folder: str) -> int:
+        return next((int(path.rpartition("/")[2]) for path in self.newest_first(folder)), 0)
+
     def prune(self, folder: str, keep: int) -> None:
         """Also clears what a killed writer left. Only the one writer of a folder may call it."""
         for path in set(self._list(folder)) - set(self.newest_first(folder)[:keep]):
