@@ -31,7 +31,7 @@ class Load:
         self._reader = follow_recommendations(kafka, Admin(kafka))
 
     def run(self, *phases, feedback=False, **fields):
-        """Each phase is seconds and a rate. Returns each request's latency in milliseconds, and its answer."""
+        """A phase is seconds and a rate. Returns each request's latency in milliseconds, and its answer."""
         gaps = np.concatenate([np.full(seconds * rate, 1 / rate) for seconds, rate in phases])
         ids, raw, received = [], [], []
         for request in (self._traffic.request(**fields) for _ in gaps):

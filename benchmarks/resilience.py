@@ -40,4 +40,6 @@ def run(report):
             load.run((10, RATE))
             system.process("second").kill()
             latencies, answers = load.run((AFTER_S, RATE))
-            report.figure("Back to normal after kill -9 of one of two", back_after(latencies, answers), "s", 10)
+            report.figure(
+                "Back to normal after kill -9 of one of two", back_after(latencies, answers), "s", 10
+            )

@@ -42,7 +42,9 @@ def run(report):
             now = megabytes(system)
             peak = {role: max(peak[role], now[role]) for role in ROLES}
             if sent % (USERS // REPORTS) == 0:
-                print(f"{sent:>10,}" + "".join(f"{now[role] - idle[role]:>10.0f}" for role in ROLES), flush=True)
+                print(
+                    f"{sent:>10,}" + "".join(f"{now[role] - idle[role]:>10.0f}" for role in ROLES), flush=True
+                )
         system.settle()
         assert (system.monitor.totals.requests, system.monitor.totals.clicks) == (USERS, 10 * USERS)
         for role in ROLES:
@@ -55,4 +57,6 @@ def run(report):
                 time.sleep(0.05)
             system.deployment.wait_until_ready()
             report.figure(f"Ready again after kill -9, {role}", time.monotonic() - began, "s")
-            report.figure(f"Memory above idle after that, {role}", megabytes(system)[role] - idle[role], "MB", 400)
+            report.figure(
+                f"Memory above idle after that, {role}", megabytes(system)[role] - idle[role], "MB", 400
+            )

@@ -64,7 +64,9 @@ def run(report):
         bare = bare_faust(system, traffic, "backlog", 30_000)
         bare_live = bare_faust(system, traffic, "live", 20 * RATE, RATE)
         with closing(Load(system.kafka, traffic)) as load:
-            load.run((WINDOW_S + REVISE_S, RATE), feedback=True)  # from here on, joins end as fast as they begin
+            load.run(
+                (WINDOW_S + REVISE_S, RATE), feedback=True
+            )  # from here on, joins end as fast as they begin
             system.monitor.poll()
             began, cpu = events(system), system.cpu("streams")
             load.run((SECONDS, RATE), feedback=True)

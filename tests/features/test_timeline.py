@@ -1,64 +1,15 @@
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from tidefeed.core.events import Click, Impression, Request, Return, User
-from tidefeed.core.records import Entry, Erasure, Pack, Refusal, Transition, decode_lesson
-from tidefeed.core.settings import Settings
+from tests.support.partition import ABC, T0, Partition
+from tidefeed.core.events import Request, Return, User
+from tidefeed.core.records import Erasure, Pack, Refusal, Transition, decode_lesson
 from tidefeed.core.times import DAY, HOUR
 from tidefeed.core.topics import clock_sources
-from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.snapshot import unpack_snapshot
 from tidefeed.features.state import profile_key
-from tidefeed.features.timeline import MAX_OPEN_LISTS, Timeline
-from tidefeed.serving.ranker import Ranker
-
-T0 = 1_700_000_000.0
-ABC = ["a", "b", "c"]
-
-
-class Partition:
-    """A timeline whose events are given in seconds after T0, and arrive at their `ts` unless told."""
-
-    def __init__(self, **learning):
-        self.settings = Settings(
-            learning={"long_share": 0} | learning, surfaces={"default": {"model": "random"}}
-        )
-        self.catalogue = Catalogue(self.settings)
-        self.timeline = Timeline(self.settings, lambda: self.catalogue)
-        self.ranker = Ranker(self.settings, self.catalogue, self.profile, 0)
-        self.totals, self.lessons = self.timeline.progress.totals, []
-
-    def profile(self, user="u"):
-        return self.timeline.state.get(profile_key(user))
-
-    def decide(self, request_id="r", ts=0, user="u", items=ABC):
-        request = Request(request_id, user or None, candidates=items, ts=T0 + ts)
-        return self.ranker.answer(request, request.ts)[1]
-
-    def put(self, event, at=None, user="u"):
-        self.timeline.apply(Pack([Entry(event.ts if at is None else T0 + at, user, event)]))
-        return event
-
-    def serve(self, request_id="r", ts=0, user="u"):
-        return self.put(self.decide(request_id, ts, user), user=user).items
-
-    def show(self, items, ts=1, request_id="r", user="u", at=None, **fields):
-        self.put(Impression(request_id, items, ts=T0 + ts, **fields), at, user)
-
-    def click(self, item, ts=2, request_id="r", user="u", at=None, kind="click"):
-        self.put(Click(item, request_id, kind=kind, ts=T0 + ts), at, user)
-
-    def until(self, seconds):
-        """The transitions published by moving the clock there."""
-        for _, block in self.timeline.tally.drain():
-            self.catalogue.count(0, block)
-        self.timeline.advance(T0 + seconds)
-        new = list(map(decode_lesson, self.timeline.assembler.drain()))
-        self.lessons += new
-        return new
+from tidefeed.features.timeline import MAX_OPEN_LISTS
 
 
 @pytest.fixture
@@ -275,6 +226,7 @@ def test_no_feedback_later_than_the_request_reaches_the_inputs(p, scorer):
     p.show(["a"], -5000, "old")
     p.click("a", -4999, "old")
     p.until(-10)
+    p.click("z", 4, "a later list, read first")
     p.show(ABC, 1)
     p.click("b", -3, at=2)  # from a device whose clock is behind
     p.click("c", 3, "theirs", user="other")
@@ -352,64 +304,3 @@ def test_restored_state_goes_on_as_the_original_would(p):
         each.click("b")
     assert p.until(400) == copy.until(400)
     assert p.profile() == copy.profile()
-
-
-@st.composite
-def histories(draw):
-    """One user's events, with some of each list's events missing."""
-    source, events = Partition(), []
-    for n in range(draw(st.integers(1, 4))):
-        start = n * draw(st.sampled_from([40, 2000])) + n
-        decision = source.decide(f"r{n}", start, items=[*ABC, "d"])
-        cut, shown = draw(st.integers(1, 3)), decision.items
-        clicks = draw(
-            st.lists(
-                st.tuples(st.sampled_from([*shown, "z"]), st.sampled_from(["click", "dislike"])), unique=True
-            )
-        )
-        possible = [
-            decision,
-            Impression(f"r{n}", shown[:cut], ts=T0 + start + 1),
-            Impression(f"r{n}", shown[cut - 1 :], ts=T0 + start + 9),
-            *(
-                Click(item, f"r{n}", kind=kind, ts=T0 + start + 10 + i)
-                for i, (item, kind) in enumerate(clicks)
-            ),
-            Click("pushed", ts=T0 + start + 30),
-            Return("u", ts=T0 + start - 1),
-            User("u", {"n": float(n)}, [f"h{n}"], ts=T0 + start),
-        ]
-        events += [event for event in possible if draw(st.integers(0, 5))]
-    return events
-
-
-def outcome(events, late):
-    """Everything arrives within one click window, but for the last `late` events, which come after it."""
-    p = Partition(long_share=1)
-    for n, event in enumerate(events):
-        if n == len(events) - late:
-            p.until(10_500)
-        p.put(msgspec.structs.replace(event), 10_000 + n + 600 * (n >= len(events) - late))
-    p.until(10_000 + 1.5 * DAY)
-    final = {
-        t.request_id: (t.ts, t.items, t.slots, t.kinds, t.rewards, t.propensities, t.activeness, next_of(t))
-        for t in p.lessons
-    }
-    profile = p.profile() and msgspec.structs.replace(p.profile(), as_of=0, described_at=0, burst=(0, 0))
-    counts = p.catalogue.counters.read(p.catalogue.rows([*ABC, "d", "z"]), T0 + DAY, T0 + DAY)
-    return (p.totals, profile, final), counts
-
-
-def next_of(transition):
-    return transition.next and len(transition.next.picks)
-
-
-@settings(max_examples=300, deadline=None, derandomize=True)
-@given(histories(), st.data())
-def test_any_order_and_any_repetition_give_the_same_result(events, data):
-    repeats = data.draw(st.lists(st.sampled_from(events), max_size=8)) if events else []
-    shuffled = data.draw(st.permutations(events + repeats))
-    found, found_counts = outcome(shuffled, data.draw(st.integers(0, len(shuffled))))
-    expected, expected_counts = outcome(events, 0)
-    assert found == expected
-    np.testing.assert_allclose(found_counts, expected_counts, atol=1e-5)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from tidefeed.core.admin import Place
+from tidefeed.core.admin import Place, failed
 from tidefeed.core.kafka import Follower
 from tidefeed.core.records import decode_clock
 from tidefeed.core.worker import Every, Worker
@@ -46,7 +46,7 @@ class Clock:
             return False
         if not all(end.done() for end in self._ends.values()):
             return False
-        if any(end.exception() for end in self._ends.values()):
+        if any(map(failed, self._ends.values())):
             self._ends, self._asked_at = {}, -1.0
             return False
         reached = [
@@ -63,7 +63,7 @@ class Clock:
             for record in self._driven.poll():
                 self._now = max(self._now, decode_clock(record.value))
         elif self._broker_time and self._broker_time.done():
-            if not self._broker_time.exception():
+            if not failed(self._broker_time):
                 self._now = max(self._now, self._broker_time.result().timestamp / 1000)
             self._broker_time = None
 

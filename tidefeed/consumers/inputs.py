@@ -145,6 +145,8 @@ class Inputs:
         firsts, ends = admin.first_offsets(places), admin.offsets(places)
         self._starts = {}
         for place, tp in zip(places, committed, strict=True):
+            if tp.error:
+                raise KafkaException(tp.error)
             start, first = max(0, tp.offset), firsts[place]
             if not first <= start <= ends[place]:
                 reason = (

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
@@ -20,10 +21,15 @@ from confluent_kafka.cimpl import NewTopic
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.kafka import client_config
 from tidefeed.core.settings import KafkaSettings
-from tidefeed.core.topics import MAX_MESSAGE_BYTES, TOPICS, partitions_of
+from tidefeed.core.topics import MAX_MESSAGE_BYTES, TOPICS, partitions_of, source_name
 
 Place = tuple[str, int]  # a topic without its prefix, and a partition
 _REQUIRED_CONFIG = ("cleanup.policy", "message.timestamp.type")
+
+
+def failed(answer: Future[Any]) -> bool:
+    """While a partition has no leader, librdkafka can answer with no error and no offset."""
+    return bool(answer.exception()) or answer.result().offset == OFFSET_INVALID
 
 
 class Admin:
@@ -120,7 +126,7 @@ class Admin:
 
     def _refresh_on_failure(self, answer: Future[Any]) -> None:
         """After a leader changes, librdkafka asks with the old epoch until it reads the metadata again."""
-        if answer.exception() and self._refreshing.acquire(blocking=False):
+        if failed(answer) and self._refreshing.acquire(blocking=False):
             threading.Thread(target=self._refresh, daemon=True).start()
 
     def _refresh(self) -> None:
@@ -130,10 +136,11 @@ class Admin:
 
     def offsets(self, places: Iterable[Place], spec: Any = None) -> dict[Place, int]:
         places = list(places)
-        for _ in range(60):  # a partition has no leader just after it is made, or while a broker restarts
-            asked = self.ask_offsets(places, spec)
-            if not any(answer.exception() for answer in asked.values()):
-                break
+        deadline = time.monotonic() + 60  # a partition has no leader when new, or while a broker restarts
+        while any(map(failed, (asked := self.ask_offsets(places, spec)).values())):
+            if time.monotonic() > deadline:
+                lacking = ", ".join(source_name(*place) for place, answer in asked.items() if failed(answer))
+                raise TidefeedError(f"Kafka gives no offsets for {lacking}; check that its brokers are up")
             time.sleep(0.25)
         return {place: answer.result().offset for place, answer in asked.items()}
 
