@@ -8,11 +8,14 @@ import msgspec
 import vowpalwabbit
 
 from benchmarks.traffic import Traffic, to_bytes, warm_loop
+from tidefeed.core.codec import encode
 from tidefeed.core.events import Request
 from tidefeed.core.parsing import Parser
 from tidefeed.core.records import Entry
 from tidefeed.core.settings import Settings
 from tidefeed.core.topics import home_partition
+from tidefeed.features.catalogue import Catalogue
+from tidefeed.features.counters import Tally
 from tidefeed.features.state import encode_value, profile_key
 from tidefeed.serving.profiles import Profiles
 from tidefeed.serving.ranker import Ranker
@@ -44,6 +47,17 @@ def our_scorer(catalogue, profiles, bundle, **options):
     return handle
 
 
+def stored_catalogue(traffic):
+    """Built from records, as a scorer's is."""
+    catalogue, tally = Catalogue(Settings()), Tally()
+    for item in traffic.catalogue():
+        catalogue.apply("catalogue", 0, b"", encode(item))
+    tally.add(traffic.item_ids, START - 60, START - 60, clicked=3, shown=25)
+    for _, block in tally.drain():
+        catalogue.apply("counters", 0, b"", encode(block))
+    return catalogue
+
+
 class Peer:
     def __init__(self, traffic):
         self._workspace = vowpalwabbit.Workspace("--cb_explore_adf -q UA --quiet")
@@ -72,15 +86,15 @@ def run(report):
     profiles.write(
         [(home_partition(user, 4), key, encode_value(state.get(key))) for user, key in keys.items()]
     )
-    rounds = []
+    catalogue, rounds = stored_catalogue(traffic), []
     gc.freeze()
     for _ in range(ROUNDS):  # interleaved, so that the machine's moods fall on both alike
         requests = [traffic.request() for _ in range(REQUESTS)]
         raw, lines = list(map(to_bytes, requests)), list(map(peer.lines, requests))
         rounds.append(
             (
-                cpu_us(our_scorer(loop.catalogue, profiles, bundle), raw),
-                cpu_us(our_scorer(loop.catalogue, profiles, bundle, duel_share=1), raw),
+                cpu_us(our_scorer(catalogue, profiles, bundle), raw),
+                cpu_us(our_scorer(catalogue, profiles, bundle, duel_share=1), raw),
                 cpu_us(lambda request: peer.predict(peer.lines(request)), requests),
                 cpu_us(peer.predict, lines),
             )

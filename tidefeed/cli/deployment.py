@@ -70,6 +70,8 @@ class Deployment:
             key: value for key, value in os.environ.items() if not key.upper().startswith(ENV_PREFIX)
         }
         command = [sys.executable, "-P", "-m", "tidefeed", "worker", role]
+        if role != "scorer" and not self.settings.driven_clock:  # a replay wants throughput, not latency
+            command.append("--leave-a-core")
         self.supervisor.start(name or role, command, inherited | self.settings.as_environment())
 
     def wait_until_ready(self) -> None:

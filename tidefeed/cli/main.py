@@ -106,12 +106,18 @@ def worker(
     bootstrap: Bootstrap = None,
     data: Data = None,
     config: Config = None,
+    leave_a_core: Annotated[
+        bool, typer.Option("--leave-a-core", help="Keep off one core, for a scorer.")
+    ] = False,
     driven_clock: Driven = False,
 ) -> None:
     """Run one role against a cluster. Start more to scale out."""
     target, niceness = _ROLES[role]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin, and the matrices are tiny
     os.nice(niceness)
+    if leave_a_core and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[1:] or cores)
 
     from pkgutil import resolve_name
 

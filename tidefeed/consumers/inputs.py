@@ -38,7 +38,8 @@ class Inputs:
         self._worker, self._kafka, self._on_assign = worker, worker.settings.kafka, on_assign
         self._packs: dict[int, list[Any]] = defaultdict(list)
         self._pack_bytes: dict[int, int] = defaultdict(int)
-        self._pack_due, self._commit_due = Every(_PACK_S), Every(1.0)
+        self._pack_due, self._commit_due = Every(_PACK_S / self._kafka.partitions), Every(1.0)
+        self._to_commit: list[TopicPartition] = []
         self._unhandled = self._uncommitted = False
         self._assigned: list[Place] | None = None
         self._starts: dict[Place, int] = {}
@@ -103,9 +104,14 @@ class Inputs:
             for partition in range(self._kafka.partitions):
                 self._send_pack(partition, marks)
         elif self._packs and self._pack_due():
-            self._send_packs()
-        if self._uncommitted and self._commit_due():
+            self._send_pack(next(iter(self._packs)), {})  # in turn, so that no answer queues behind them all
+        if self._to_commit and self._worker.sender.drained():
             self._commit(wait=False)
+        if (self._uncommitted or self._to_commit) and self._commit_due():
+            if self._to_commit:  # under load the sender may never drain by itself
+                self._commit(wait=False)
+            if self._uncommitted:
+                self._prepare_commit()
 
     def _send_pack(self, partition: int, marks: dict[str, float]) -> None:
         self._pack_bytes[partition] = 0
@@ -127,11 +133,14 @@ class Inputs:
     def _kafka_place(self, place: Place, offset: int = OFFSET_INVALID) -> TopicPartition:
         return TopicPartition(self._kafka.prefix + place[0], place[1], offset)
 
-    def _commit(self, *, wait: bool) -> None:
+    def _prepare_commit(self) -> None:
         self._send_packs()
-        self._worker.sender.flush()
+        self._to_commit = [self._kafka_place(place, offset) for place, offset in self._positions().items()]
         self._uncommitted = False
-        offsets = [self._kafka_place(place, offset) for place, offset in self._positions().items()]
+
+    def _commit(self, *, wait: bool) -> None:
+        self._worker.sender.flush()
+        offsets, self._to_commit = self._to_commit, []
         try:
             if offsets:
                 self._consumer.commit(offsets=offsets, asynchronous=not wait)  # type: ignore[call-overload]
@@ -164,11 +173,13 @@ class Inputs:
 
     def _revoke(self, _consumer: Any, _partitions: list[TopicPartition]) -> None:
         # A rebalance can fall inside `read`, after it has taken a record that is not yet handled.
-        if self._uncommitted and not self._unhandled:
-            self._commit(wait=True)
+        if not self._unhandled:
+            self._prepare_commit()
+        self._commit(wait=True)
         self._assigned, self._starts, self._marks = None, {}, {}
 
     def close(self) -> None:
+        self._prepare_commit()
         self._commit(wait=True)
         self._consumer.close()
         self._clock.close()

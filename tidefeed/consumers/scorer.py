@@ -23,7 +23,7 @@ from tidefeed.serving.profiles import Profiles, is_forgotten
 from tidefeed.serving.ranker import Ranker
 
 _BATCH = 64
-_UPDATES = 24  # state records between two looks at the requests, so that none waits behind a burst
+_UPDATES = 12  # state records between two looks at the requests, so that none waits behind a burst
 _WARM_UP_S = 1.0
 _encode_json = msgspec.json.Encoder().encode
 

@@ -122,6 +122,9 @@ class Sender:
         if self._failure:
             raise TidefeedError(f"Kafka did not take a record: {self._failure.str()}")
 
+    def drained(self) -> bool:
+        return not len(self.producer)
+
     def flush(self, timeout: float = -1) -> None:
         """Return once the broker has everything sent so far."""
         waiting = self.producer.flush(timeout)

@@ -37,7 +37,7 @@ class DrnOptions(ListOptions):
     beta: NonNegativeFloat = 0.05
     alpha: NonNegativeFloat = 0.1
     eta: NonNegativeFloat = 0.05
-    duel_share: Share = 0.2
+    duel_share: Share = 0.1
     shared_credit: bool = False
     minor_period_s: NonNegativeFloat = 1800
     major_period_s: NonNegativeFloat = 0

@@ -5,13 +5,13 @@ state's, and a record that comes again is skipped.
 """
 
 import asyncio
-import time
+from itertools import cycle
 from typing import Any
 
 import uvloop
 
 from tidefeed.core.errors import TidefeedError
-from tidefeed.core.worker import Worker
+from tidefeed.core.worker import Every, Worker
 from tidefeed.streams.app import new_app
 from tidefeed.streams.items import Items
 from tidefeed.streams.shard import Shard
@@ -19,6 +19,7 @@ from tidefeed.streams.shard import Shard
 CHECKPOINT_S = 0.25
 CHECKPOINT_BYTES = 8 << 20
 _LOOK_S = 0.02
+_TURNS = 4  # shards checkpoint in turn, as one burst from all of them holds up the broker and the scorer
 
 
 class Streams:
@@ -27,7 +28,7 @@ class Streams:
         self._items = Items(worker.settings)
         self._shards: dict[int, Shard] = {}
         self._assigned: set[int] | None = None
-        self._unacked: list[Any] = []
+        self._unacked: dict[int, list[Any]] = {}
         self._unacked_bytes = 0
         self._clock_moved = False
         self._lock = asyncio.Lock()
@@ -69,7 +70,7 @@ class Streams:
         clock = shard.timeline.progress.clock
         shard.apply(message.offset, message.value)
         self._clock_moved |= shard.timeline.progress.clock > clock
-        self._unacked.append(event)
+        self._unacked.setdefault(message.partition, []).append(event)
         self._unacked_bytes += len(message.value)
         if self._unacked_bytes > CHECKPOINT_BYTES:
             await self._checkpoint()
@@ -83,7 +84,9 @@ class Streams:
             assigned = self._assigned
             for partition in self._shards.keys() - assigned:
                 self._shards.pop(partition).close()
-            self._unacked = [event for event in self._unacked if event.message.partition in assigned]
+                self._unacked_bytes -= sum(
+                    len(event.message.value) for event in self._unacked.pop(partition, [])
+                )
             added = list(assigned - self._shards.keys())
             opening = (
                 asyncio.to_thread(Shard, self._worker, partition, self._items.catalogue)
@@ -92,7 +95,7 @@ class Streams:
             self._shards.update(zip(added, await asyncio.gather(*opening), strict=True))
 
     async def _tend(self, app: Any, service: "asyncio.Future[Any]") -> None:
-        checkpointed = 0.0
+        turn_due, turns = Every(CHECKPOINT_S / _TURNS), cycle(range(_TURNS))
         while self._worker.running:
             await asyncio.sleep(_LOOK_S)
             if self._failure:
@@ -104,25 +107,28 @@ class Streams:
                 self._items.poll(
                     0, max((s.timeline.progress.clock for s in self._shards.values()), default=0)
                 )
-                awaited = self._clock_moved and self._worker.settings.driven_clock
-                if awaited or time.monotonic() - checkpointed > CHECKPOINT_S:
-                    checkpointed = time.monotonic()
+                if self._clock_moved and self._worker.settings.driven_clock:
                     await self._checkpoint()
+                elif turn_due():
+                    await self._checkpoint(sorted(self._shards)[next(turns) :: _TURNS])
             self._worker.beat(lambda: {"ready": self._assigned is not None and not app.rebalancing})
         async with self._lock:
             if not self._failure:
                 await self._checkpoint()
 
-    async def _checkpoint(self) -> None:
+    async def _checkpoint(self, partitions: list[int] | None = None) -> None:
         if self._failure:
             raise self._failure
-        changed = [shard for shard in self._shards.values() if shard.changed]
+        if partitions is None:
+            partitions, self._clock_moved = list(self._shards), False
+        changed = [self._shards[partition] for partition in partitions if self._shards[partition].changed]
         for shard in changed:
             shard.stage()
         await asyncio.gather(*(asyncio.to_thread(shard.commit) for shard in changed))
-        for event in self._unacked:
-            event.ack()
-        self._unacked, self._unacked_bytes, self._clock_moved = [], 0, False
+        for partition in partitions:
+            for event in self._unacked.pop(partition, []):
+                self._unacked_bytes -= len(event.message.value)
+                event.ack()
 
 
 def run(worker: Worker) -> None:
