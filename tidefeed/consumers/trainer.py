@@ -81,7 +81,8 @@ class Trainer:
         reader = Follower(self._worker.settings.kafka).follow("models")
         for records in reader.to_end(self._worker.beat):
             for manifest in (decode_manifest(record.value) for record in records):
-                if pupil := self._pupils.get(manifest.surface):
+                if manifest.surface in self._pupils:
+                    pupil = self._pupils[manifest.surface]
                     pupil.version = max(pupil.version, manifest.version)
         reader.close()
 
