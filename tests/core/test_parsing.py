@@ -76,7 +76,6 @@ def test_null_means_absent_and_unknown_fields_are_ignored():
         (Item, {"item_id": "a", "features": {"x": 1e30}}, "features.x is 1e\\+30"),
         (Item, {"item_id": "a", "features": {"x": {"y": 1}}}, "features"),
         (Item, {"item_id": "a", "expires_at": "2026-03-01"}, "expires_at .* has no time zone"),
-        (Item, {"item_id": "a", "ad": {"value": 1}}, "ad is not supported"),
         (User, {"user_id": "u", "features": {"tags": ["x"] * 257}}, "257 values; the limit is 256"),
         (Request, {"request_id": "r", "candidates": list(range(5001))}, "length <= 5000"),
         (Request, {"request_id": "r", "k": -1}, "k"),

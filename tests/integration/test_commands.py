@@ -13,7 +13,7 @@ import pytest
 from tests.support.live import TIDEFEED, App, eventually, read_profiles, read_topic, tidefeed
 from tidefeed.cli.broker import free_port
 from tidefeed.core.settings import KafkaSettings
-from tidefeed.lab.simulator import World
+from tidefeed.lab.worlds.readers import World
 
 KUAIRAND = Path(__file__).parents[3] / "shared" / "data" / "kuairand"
 

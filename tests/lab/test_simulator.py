@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tidefeed.lab.population import CATEGORIES, DAY, HOOKS, TABLOIDS, Audience
-from tidefeed.lab.simulator import World
+from tidefeed.lab.worlds.population import CATEGORIES, DAY, HOOKS, TABLOIDS, Audience
+from tidefeed.lab.worlds.readers import World
 
 START = 1_700_000_000.0
 

@@ -12,7 +12,7 @@ from tidefeed.cli.deployment import Deployment
 from tidefeed.core.settings import LearningSettings, Settings, SurfaceSettings
 from tidefeed.core.times import DAY
 from tidefeed.lab.driver import Driver, Outgoing
-from tidefeed.lab.simulator import Tally, World
+from tidefeed.lab.worlds.readers import Tally, World
 
 MODELS = ("drn", "trending", "random")
 _READERS, _CANDIDATES, _K = 1000, 100, 5

@@ -2,19 +2,17 @@
 
 import logging
 import os
-import signal
 import sys
 import time
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+from tidefeed.cli import graphs, logs, offline, topics
+from tidefeed.cli.options import Bootstrap, Config, Data, Driven, Json, Port, settings_from, stop_on_signals
 from tidefeed.core.errors import TidefeedError
-
-if TYPE_CHECKING:
-    from tidefeed.core.settings import Settings
 
 app = typer.Typer(
     help="A recommender that learns from a Kafka stream.",
@@ -24,51 +22,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", metavar="FILE")]
-Bootstrap = Annotated[
-    str | None, typer.Option(help="Kafka brokers, as host:port,host:port.", metavar="HOSTS")
-]
-Data = Annotated[
-    Path | None, typer.Option(help="Where state is kept. [default: tidefeed-data]", metavar="DIR")
-]
-Port = Annotated[int | None, typer.Option(help="The local broker's port.", min=1, max=65535)]
-Driven = Annotated[
-    bool, typer.Option("--driven-clock", help="Let `replay` set the time. Not for live traffic.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
 # How far each role yields the processor to the scorer, which a person is waiting for.
 _ROLES = {
     "intake": ("tidefeed.consumers.intake:run", 5),
     "streams": ("tidefeed.streams.agent:run", 10),
     "scorer": ("tidefeed.consumers.scorer:run", 0),
     "trainer": ("tidefeed.consumers.trainer:run", 15),
+    "web": ("tidefeed.web.server:run", 0),
 }
 Role = StrEnum("Role", list(_ROLES))  # type: ignore[misc]
-
-
-class Format(StrEnum):
-    kuairand = "kuairand"
-
-
-def _settings(config: Path | None, bootstrap: str | None, **flags: Any) -> "Settings":
-    from tidefeed.core.settings import load_settings
-
-    flags["kafka"] = bootstrap and {"bootstrap": bootstrap}
-    return load_settings(config, **{name: value for name, value in flags.items() if value})
-
-
-def _stop_on_signals() -> None:
-    """The first signal unwinds the command, which stops its children in order. Later ones are ignored."""
-
-    def stop(*_: Any) -> None:
-        for number in numbers:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    for number in numbers:
-        signal.signal(number, stop)
 
 
 @app.command()
@@ -84,9 +46,9 @@ def up(
 
     if port and bootstrap:
         raise TidefeedError("--port is for the local broker and --bootstrap for your own; give one of them")
-    settings = _settings(config, bootstrap, data=data, driven_clock=driven_clock)
+    settings = settings_from(config, bootstrap, data=data, driven_clock=driven_clock)
     named = "bootstrap" in settings.kafka.model_fields_set
-    _stop_on_signals()
+    stop_on_signals()
     try:
         with Deployment(settings, port or (None if named else 9092)) as deployment:
             print(
@@ -123,7 +85,9 @@ def worker(
 
     from tidefeed.core.worker import Worker
 
-    Worker(role, _settings(config, bootstrap, data=data, driven_clock=driven_clock)).run(resolve_name(target))
+    Worker(role, settings_from(config, bootstrap, data=data, driven_clock=driven_clock)).run(
+        resolve_name(target)
+    )
 
 
 @app.command()
@@ -132,7 +96,7 @@ def status(bootstrap: Bootstrap = None, config: Config = None, json: Json = Fals
     from tidefeed.cli.report import print_json, print_status
     from tidefeed.core.status import Monitor
 
-    with Monitor(_settings(config, bootstrap).kafka) as monitor:
+    with Monitor(settings_from(config, bootstrap).kafka) as monitor:
         (print_json if json else print_status)(monitor.status())
 
 
@@ -144,20 +108,7 @@ def user(
     from tidefeed.cli.dossier import dossier
     from tidefeed.cli.report import print_json
 
-    print_json(dossier(_settings(config, bootstrap, data=data), user_id), indent=0 if json else 2)
-
-
-@app.command()
-def convert(
-    format: Format,
-    path: Path,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The event file to write.")],
-) -> None:
-    """Turn a public log into an event file."""
-    from tidefeed.lab import kuairand
-
-    counts = kuairand.convert(path, output)
-    print(f"wrote {output}: " + ", ".join(f"{count:,} {kind}s" for kind, count in counts.items()))
+    print_json(dossier(settings_from(config, bootstrap, data=data), user_id), indent=0 if json else 2)
 
 
 @app.command()
@@ -175,8 +126,8 @@ def replay(
     """Run an event file through the topics in time order, driving the clock."""
     from tidefeed.cli.replay import run_replay
 
-    _stop_on_signals()
-    settings = _settings(config, bootstrap, data=data, driven_clock=data is not None)
+    stop_on_signals()
+    settings = settings_from(config, bootstrap, data=data, driven_clock=data is not None)
     run_replay(settings, events, step, own_deployment=data is not None)
 
 
@@ -189,8 +140,12 @@ def demo(
     """Run everything with simulated readers on a fast clock, and compare DRN with two baselines."""
     from tidefeed.cli.demo import run_demo
 
-    _stop_on_signals()
+    stop_on_signals()
     run_demo(seconds, seed, port)
+
+
+for group in (logs, offline, graphs, topics):
+    app.add_typer(group.app)
 
 
 def main() -> None:

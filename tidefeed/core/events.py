@@ -1,7 +1,7 @@
 """The public contract: what applications publish, and what they read back."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
@@ -9,6 +9,10 @@ MAX_RECORD_BYTES = 1_000_000
 MAX_ITEMS = 5_000
 MAX_ID_LENGTH = 256
 MAX_FEATURES = 256
+MAX_VECTOR = 4096
+MAX_ADS = 100
+MAX_MERGED = 16
+DEFAULT_K = 10
 DEFAULT_SURFACE = "default"
 OWN_RANKER = "tidefeed"
 UNSET_TIME = -math.inf
@@ -21,6 +25,8 @@ else:  # what a producer may send
     Time = float | str
 
 Ids = Annotated[list[Id], Meta(max_length=MAX_ITEMS)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Position = Annotated[int, Meta(ge=0, le=1_000_000)]
 Features = dict[str, str | float | bool | list[str] | None]
 
 
@@ -31,6 +37,15 @@ class Event(Struct, kw_only=True, omit_defaults=True, tag_field="type", tag=str.
 class Entity(Struct, omit_defaults=True):
     id: Id
     mention: str = ""
+
+
+class Ad(Struct):
+    value: Amount = 0.0  # the income from a click
+
+
+class Pin(Struct):
+    item_id: Id
+    position: Position
 
 
 class Item(Event):
@@ -44,7 +59,8 @@ class Item(Event):
     published_at: Time | None = None
     expires_at: Time | None = None
     hidden: bool = False
-    ad: Any = None
+    vector: Annotated[list[Annotated[float, Meta(ge=-1e19, le=1e19)]], Meta(max_length=MAX_VECTOR)] = []
+    ad: Ad | None = None
 
 
 class User(Event):
@@ -52,33 +68,34 @@ class User(Event):
     features: Features = {}
     history: list[Id] = []
     forget: bool | None = None
-    merge_from: Any = None
+    merge_from: Annotated[list[Id], Meta(max_length=MAX_MERGED)] | Id = []
 
 
 class Request(Event):
     request_id: Id
     user_id: Id | None = None
     surface: str = DEFAULT_SURFACE
-    k: Annotated[int, Meta(ge=0)] = 10
+    k: Annotated[int, Meta(ge=0)] | None = None  # DEFAULT_K, or on a grid the whole page
     candidates: Ids | None = None
     context: Features = {}
     exclude: Ids = []
     deadline_ms: Annotated[float, Meta(ge=0)] = 2000
-    categories: Any = None
-    pinned: Any = None
-    similar_to: Any = None
-    ads: Any = None
-    reply_to: Any = None
+    categories: Annotated[list[str | int], Meta(max_length=MAX_FEATURES)] = []
+    pinned: Annotated[list[Pin], Meta(max_length=MAX_FEATURES)] = []
+    similar_to: Id | None = None
+    ads: Annotated[list[Id], Meta(max_length=MAX_ADS)] | None = None
+    reply_to: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,128}$")] | None = None
 
 
 class Impression(Event):
     request_id: Id
     items: Ids
     user_id: Id | None = None
-    positions: list[Annotated[int, Meta(ge=0, le=1_000_000)]] | None = None
+    positions: list[Position] | None = None
     ranker: str = OWN_RANKER
     surface: str | None = None
     context: Features = {}
+    propensities: list[Annotated[float, Meta(gt=0, le=1)] | None] | None = None  # for `evaluate` alone
 
 
 class Click(Event):
@@ -86,6 +103,8 @@ class Click(Event):
     request_id: Id | None = None
     user_id: Id | None = None
     kind: str = "click"
+    value: Amount | None = None
+    dwell_ms: Amount | None = None
 
 
 class Return(Event):
@@ -103,18 +122,14 @@ TOPIC_OF: dict[type[Event], str] = {
     Return: "returns",
 }
 
-# Ignoring one of these would give an answer that the sender did not ask for, so they are refused.
-UNSUPPORTED: dict[type[Event], tuple[str, ...]] = {
-    Item: ("ad",),
-    User: ("merge_from",),
-    Request: ("categories", "pinned", "similar_to", "ads", "reply_to"),
-}
 
-
-class RankedItem(Struct, gc=False):
+class RankedItem(Struct, omit_defaults=True, gc=False):
     item_id: str
     score: float
-    propensity: float
+    propensity: float | None
+    row: int | None = None
+    col: int | None = None
+    ad: bool = False
 
 
 class Recommendation(Struct, omit_defaults=True):

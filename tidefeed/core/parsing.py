@@ -14,7 +14,6 @@ from tidefeed.core.events import (
     MAX_RECORD_BYTES,
     TOPIC_OF,
     UNSET_TIME,
-    UNSUPPORTED,
     AnyEvent,
     Click,
     Entity,
@@ -22,6 +21,7 @@ from tidefeed.core.events import (
     Features,
     Impression,
     Item,
+    Pin,
     Request,
     User,
 )
@@ -64,9 +64,6 @@ class Parser:
         for name in _ID_FIELDS[type(event)]:
             if type(value := getattr(event, name)) is int:
                 setattr(event, name, _string(value))
-        for name in UNSUPPORTED.get(type(event), ()):
-            if getattr(event, name) not in (None, []):
-                raise InvalidEventError(f"{name} is not supported by this version of tidefeed; leave it out")
         match event:
             case Request():
                 self._check_surface(event.surface)
@@ -74,14 +71,17 @@ class Parser:
                 event.exclude = _strings(event.exclude)
                 if event.candidates:
                     event.candidates = list(dict.fromkeys(_strings(event.candidates)))
+                if event.categories or event.pinned or event.ads or event.similar_to is not None:
+                    _normalise_wishes(event)
             case Impression():
                 self._check_surface(event.surface)
                 _check_features(event.context, "context")
                 event.items = _strings(event.items)
-                if event.positions is not None and len(event.positions) != len(event.items):
-                    raise InvalidEventError(
-                        f"{len(event.positions)} positions for {len(event.items)} items; give one for each"
-                    )
+                for name, given in (("positions", event.positions), ("propensities", event.propensities)):
+                    if given is not None and len(given) != len(event.items):
+                        raise InvalidEventError(
+                            f"{len(given)} {name} for {len(event.items)} items; give one for each"
+                        )
             case Click():
                 if event.kind not in self._kinds:
                     raise InvalidEventError(
@@ -106,12 +106,24 @@ class Parser:
             case User():
                 _check_features(event.features, "features")
                 event.history = _strings(event.history)
+                merged = event.merge_from if isinstance(event.merge_from, list) else [event.merge_from]
+                event.merge_from = [each for each in dict.fromkeys(_strings(merged)) if each != event.user_id]
 
     def _check_surface(self, surface: str | None) -> None:
         if surface is not None and surface not in self._surfaces:
             raise InvalidEventError(
                 f'surface "{surface:.60}" is not in the settings, which have {", ".join(self._surfaces)}'
             )
+
+
+def _normalise_wishes(request: Request) -> None:
+    request.categories = list(map(str, request.categories))
+    request.ads = request.ads and list(dict.fromkeys(_strings(request.ads)))
+    if request.similar_to is not None:
+        request.similar_to = _string(request.similar_to)
+    pins = request.pinned = [Pin(_string(pin.item_id), pin.position) for pin in request.pinned]
+    if len({pin.position for pin in pins}) < len(pins) or len({pin.item_id for pin in pins}) < len(pins):
+        raise InvalidEventError("pinned names one position or one item twice")
 
 
 def check_not_ahead(ts: float, now: float) -> None:

@@ -14,7 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from tidefeed.lab.population import ARTICLES_PER_DAY, CATEGORIES, DAY, HOUR, LIFE_S, Article, Audience, chance
+from tidefeed.lab.worlds.population import (
+    ARTICLES_PER_DAY,
+    CATEGORIES,
+    DAY,
+    HOUR,
+    LIFE_S,
+    Article,
+    Audience,
+    chance,
+)
 
 # The log-odds of a click on an article that the reader looks at.
 BASE_LOG_ODDS = -2.7

@@ -1,0 +1,5 @@
+"""Commands for knowledge graphs."""
+
+import typer
+
+app = typer.Typer()

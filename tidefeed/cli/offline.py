@@ -1,0 +1,5 @@
+"""Commands that learn from an event file, without a broker."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that show what the topics carry."""
+
+import typer
+
+app = typer.Typer()
