@@ -79,7 +79,7 @@ def test_a_group_is_one_request_with_its_feedback_after_the_last_row(folder, out
             "context": {"tab": "1"},
         },
         {"type": "impression", **after, "items": ["30", "10", "20"], "ranker": "kuairand"},
-        {"type": "click", **after, "item_id": "30", "kind": "click"},
+        {"type": "click", **after, "item_id": "30", "kind": "click", "dwell_ms": 9000},
         {"type": "click", **after, "item_id": "30", "kind": "like"},
         {"type": "click", **after, "item_id": "20", "kind": "dislike"},
     ]

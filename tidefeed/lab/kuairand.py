@@ -65,8 +65,8 @@ def _find_one(folder: Path, pattern: str) -> Path | None:
 
 
 def _read_log(path: Path) -> pl.DataFrame:
-    table = read_table(path, ("user_id", "video_id", "date", "time_ms", "tab", *KINDS))
-    numbers = [table.integers(name) for name in ("user_id", "video_id", "time_ms", "tab")]
+    table = read_table(path, ("user_id", "video_id", "date", "time_ms", "tab", *KINDS), ("play_time_ms",))
+    numbers = [table.integers(name) for name in ("user_id", "video_id", "time_ms", "tab", "play_time_ms")]
     rows = pl.DataFrame([*numbers, table.dates("date"), *map(table.flags, KINDS)])
     table.check("time_ms", rows["time_ms"].is_between(10**12, 10**13 - 1), "epoch milliseconds (13 digits)")
     return rows
@@ -112,11 +112,14 @@ def _one_row_each(table: Table, key: str, columns: list[pl.Series]) -> pl.DataFr
 def _group(rows: pl.DataFrame) -> pl.DataFrame:
     """One row per request: its distinct videos in logged order, and those that got each kind of click."""
     video = pl.col("video_id")
+    longest = pl.when("is_click").then("play_time_ms").max().over("user_id", "date", "tab", "video_id")
     return (
-        rows.group_by("user_id", "date", "tab", maintain_order=True)
+        rows.with_columns(dwell_ms=longest)
+        .group_by("user_id", "date", "tab", maintain_order=True)
         .agg(
             video.unique(maintain_order=True),
             *(video.filter(flag).unique(maintain_order=True).alias(kind) for flag, kind in KINDS.items()),
+            pl.col("dwell_ms").filter(video.is_first_distinct()),
             first=pl.col("time_ms").min(),
             last=pl.col("time_ms").max(),
         )
@@ -169,9 +172,11 @@ def _feedback(groups: pl.DataFrame) -> Iterator[Event]:
         }
         items = [str(video) for video in group["video_id"]]
         yield {"type": "impression", **shared, "items": items, "ranker": "kuairand"}
+        dwell = dict(zip(group["video_id"], group["dwell_ms"], strict=True))
         for kind in KINDS.values():
             for video in group[kind]:
-                yield {"type": "click", **shared, "item_id": str(video), "kind": kind}
+                timed = _present({"dwell_ms": dwell[video]}) if kind == "click" else {}
+                yield {"type": "click", **shared, "item_id": str(video), "kind": kind, **timed}
 
 
 def _write(events: Iterable[Event], output: Path) -> dict[str, int]:
