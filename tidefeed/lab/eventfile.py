@@ -1,7 +1,11 @@
 """An event file, read in time order whatever order its lines are in. Only an index is held in memory."""
 
 import codecs
+import gzip
+import shutil
+import tempfile
 import time
+import zlib
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +14,8 @@ import msgspec
 import numpy as np
 
 from tidefeed.core.errors import InvalidEventError, TidefeedError
-from tidefeed.core.events import MAX_RECORD_BYTES, TOPIC_OF
-from tidefeed.core.parsing import check_not_ahead
+from tidefeed.core.events import MAX_RECORD_BYTES, TOPIC_OF, AnyEvent
+from tidefeed.core.parsing import Parser, check_not_ahead
 from tidefeed.core.times import parse_time
 
 _STEP_EVENTS = 5000
@@ -24,29 +28,54 @@ class _Head(msgspec.Struct):
 
 
 class EventFile:
-    """Reads only `type` and `ts`. The rest of each event is judged by whatever it is sent to."""
+    """Indexes only `type` and `ts`. The rest of each event is judged by whatever it is sent to.
+
+    At one instant items come first, then users, requests and feedback, so shuffling a file changes no cause.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self.problems: list[str] = []
-        times, self._starts, self._types = array("d"), array("q"), array("b")
-        start, now = 0, time.time()
+        self.path = self._plain = path
+        self._problems: dict[int, str] = {}
+        self._starts, self._numbers, self._types = array("q"), array("q"), array("b")
         try:
-            with path.open("rb") as file:
-                for number, line in enumerate(file, 1):
-                    try:
-                        if body := _body(line):
-                            kind, ts = _read_head(body, now)
-                            times.append(ts)
-                            self._starts.append(start)
-                            self._types.append(kind)
-                    except InvalidEventError as error:
-                        self.problems.append(f"{path}, line {number}: {error}")
-                    start += len(line)
-        except OSError as error:
-            raise TidefeedError(f"cannot read {path}: {error.strerror}") from None
-        self._order = np.argsort(times, kind="stable")
+            if path.suffix.lower() == ".gz":
+                self._unpack()
+            times = self._index()
+        except (OSError, EOFError, zlib.error) as error:
+            raise TidefeedError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        self._order = np.lexsort((self._types, times))
         self._times = np.asarray(times)[self._order]
+
+    def _unpack(self) -> None:
+        """Lines are read out of order, which a compressed stream does not allow."""
+        self._scratch = tempfile.NamedTemporaryFile(prefix="tidefeed-")  # noqa: SIM115 - lives as long as self
+        with gzip.open(self.path) as packed:
+            shutil.copyfileobj(packed, self._scratch)
+        self._scratch.flush()
+        self._plain = Path(self._scratch.name)
+
+    def _index(self) -> "array[float]":
+        times, start, now = array("d"), 0, time.time()
+        with self._plain.open("rb") as file:
+            if not file.seekable():
+                raise TidefeedError(f"{self.path} is a pipe, and events are read more than once; give a file")
+            for number, line in enumerate(file, 1):
+                try:
+                    if body := _body(line):
+                        kind, ts = _read_head(body, now)
+                        times.append(ts)
+                        self._starts.append(start)
+                        self._numbers.append(number)
+                        self._types.append(kind)
+                except InvalidEventError as error:
+                    self._problems[number] = str(error)
+                start += len(line)
+        return times
+
+    @property
+    def problems(self) -> list[str]:
+        """The lines that have been skipped so far, and why."""
+        return [f"{self.path}, line {number}: {why}" for number, why in sorted(self._problems.items())]
 
     def __len__(self) -> int:
         return len(self._times)
@@ -62,7 +91,7 @@ class EventFile:
     def steps(self, step_s: float) -> Iterator[tuple[float, list[tuple[str, bytes]]]]:
         """The first time in each step, and the type and line of each of its events."""
         begin = 0
-        with self._path.open("rb") as file:
+        with self._plain.open("rb") as file:
             while begin < len(self):
                 start = float(self._times[begin])
                 end = min(int(self._times.searchsorted(start + step_s)), begin + _STEP_EVENTS)
@@ -72,6 +101,16 @@ class EventFile:
                     events.append((_TYPES[self._types[index]], _body(file.readline())))
                 yield start, events
                 begin = end
+
+    def events(self, parser: Parser) -> Iterator[AnyEvent]:
+        """Every event that the parser accepts. The others join `problems`."""
+        with self._plain.open("rb") as file:
+            for index in self._order:
+                file.seek(self._starts[index])
+                try:
+                    yield parser.line(_body(file.readline()))
+                except InvalidEventError as error:
+                    self._problems[self._numbers[index]] = str(error)
 
 
 def _body(line: bytes) -> bytes:
