@@ -6,34 +6,38 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.offline import LIKES, SHELF, new_loop, planted_traffic, scores, stock
+from tests.support.offline import LIKES, SHELF
+from tests.support.stage import Stage
 from tidefeed.core.codec import Decoder, encode
 from tidefeed.core.events import User
 from tidefeed.export.bundles import Exporter
 from tidefeed.models.training import SavedTraining
 from tidefeed.serving.bundle import Session, decode_bundle
-from tidefeed.serving.registry import MODELS
+from tidefeed.serving.registry import AD_MODELS, MODELS
+
+LEARNED = [name for name, model in (MODELS | AD_MODELS).items() if model.learner]
 
 
-@pytest.fixture(scope="module", params=[name for name, model in MODELS.items() if model.learner])
+@pytest.fixture(scope="module", params=LEARNED)
 def trained(request):
-    loop = new_loop({"long_share": 0.5, "activeness": {"horizon_s": 600}, "revise_s": 0}, model=request.param)
-    stock(loop)
-    return loop, *planted_traffic(loop, 16)
+    stage = Stage(request.param)
+    loop = stage.loop(
+        {"long_share": 0.5, "activeness": {"horizon_s": 600, "visit_gap_s": 600}, "revise_s": 0}
+    )
+    return stage, loop, *stage.train(loop, 16)
 
 
 def test_it_learns_a_planted_preference(trained):
-    loop, _, now = trained
+    stage, loop, _, now = trained
     for age, liked in LIKES.items():
         loop.send(User(age, {"age": age}, ts=now))
-        found = scores(loop, age, SHELF, now + 1)
-        assert all(liked in item for item in sorted(found, key=found.get)[-6:])
+        assert all(liked in item for item in stage.favourites(loop, age, now + 1))
 
 
 def test_onnx_agrees_with_torch_on_other_shapes_and_weights_than_were_traced(trained):
-    loop, lessons, _ = trained
-    learner, exporter = loop.trainings["default"].learner, Exporter()
-    untrained = new_loop(model=loop.ranker.surfaces["default"].model).trainings["default"].learner
+    stage, loop, lessons, _ = trained
+    learner, exporter = loop.trainings[stage.name].learner, Exporter()
+    untrained = stage.loop().trainings[stage.name].learner
     exporter.export(*untrained.graphs(untrained.example(lessons[0])))
     for lesson in lessons[::37]:
         graphs, facts = learner.graphs(learner.example(lesson))
@@ -44,9 +48,8 @@ def test_onnx_agrees_with_torch_on_other_shapes_and_weights_than_were_traced(tra
 
 
 def test_a_checkpoint_resumes_exactly(trained):
-    loop, lessons, _ = trained
-    model = loop.ranker.surfaces["default"].model
-    unbroken, resumed = (new_loop({"recent_lists": 150}, model=model).trainings["default"] for _ in "12")
+    stage, _, lessons, _ = trained
+    unbroken, resumed = (stage.loop({"recent_lists": 150}).trainings[stage.name] for _ in "12")
 
     def learn(training, part):
         for lesson in part:
@@ -65,15 +68,17 @@ def test_a_checkpoint_resumes_exactly(trained):
 
 
 def test_empty_histories_and_unknown_items_are_scored(trained):
-    loop, _, now = trained
+    stage, loop, _, now = trained
     for user in (None, "never seen"):
         for candidates in (["unknown"], ["unknown", "art0", "新闻"]):
-            found = scores(loop, user, candidates, now + 2, context={"new name": ["new value"]})
+            found = stage.scores(loop, user, candidates, now + 2, context={"new name": ["new value"]})
             assert found.keys() == set(candidates)
             assert all(map(math.isfinite, found.values()))
 
 
 def test_a_score_does_not_depend_on_the_other_candidates(trained):
-    loop, _, now = trained
-    alone, together = (scores(loop, None, candidates, now + 3)["art0"] for candidates in (["art0"], SHELF))
+    stage, loop, _, now = trained
+    alone, together = (
+        stage.scores(loop, None, candidates, now + 3)["art0"] for candidates in (["art0"], SHELF)
+    )
     assert alone == pytest.approx(together, abs=1e-5)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tidefeed.serving.exploration import RankDraws, draw_greedy, draw_interleaved
+from tidefeed.serving.policy import Order
 
 A, B, C, D, E = range(5)
 MAIN, EXPLORER = np.array([4.0, 3, 2, 1, 0]), np.array([1.0, 2, 4, 3, 0])  # (A, B, C) and (C, D, B)
@@ -17,7 +18,7 @@ def test_rank_probabilities_match_the_worked_example():
 
 def test_first_slot_propensities_and_shared_credit_match_the_worked_example():
     rng = Random(0)
-    slates = [draw_interleaved(MAIN, EXPLORER, 3, 0, rng, shared_credit=True) for _ in range(500)]
+    slates = [draw_interleaved(MAIN, EXPLORER, Order(3), 0, rng, shared_credit=True) for _ in range(500)]
     first = {slate.picks[0]: slate.propensities[0] for slate in slates}
     assert first == pytest.approx({A: 0.430279, B: 0.069721, C: 0.446215, D: 0.053785}, abs=1e-5)
     assert next(slate.credits[0] for slate in slates if slate.picks[0] == C) == pytest.approx(
@@ -27,7 +28,7 @@ def test_first_slot_propensities_and_shared_credit_match_the_worked_example():
 
 def test_a_slot_is_credited_to_the_list_that_it_was_drawn_from():
     rng = Random(0)
-    slates = [draw_interleaved(MAIN, EXPLORER, 3, 0, rng, shared_credit=False) for _ in range(500)]
+    slates = [draw_interleaved(MAIN, EXPLORER, Order(3), 0, rng, shared_credit=False) for _ in range(500)]
     credits = {
         (pick, credit) for slate in slates for pick, credit in zip(slate.picks, slate.credits, strict=True)
     }
@@ -37,8 +38,8 @@ def test_a_slot_is_credited_to_the_list_that_it_was_drawn_from():
 @pytest.mark.parametrize(
     "draw",
     [
-        lambda rng: draw_greedy(MAIN, 3, 0.3, rng),
-        lambda rng: draw_interleaved(MAIN, EXPLORER, 3, 0.2, rng, shared_credit=False),
+        lambda rng: draw_greedy(MAIN, Order(3), 0.3, rng),
+        lambda rng: draw_interleaved(MAIN, EXPLORER, Order(3), 0.2, rng, shared_credit=False),
     ],
     ids=["greedy", "interleaved"],
 )

@@ -47,8 +47,6 @@ def planted_traffic(loop, rounds, start=0, publish=True):
 
 
 def scores(loop, user, candidates, ts, **fields):
-    answer = loop.send(
-        Request(f"probe{ts}{user}", user, k=len(candidates), candidates=candidates, ts=ts, **fields)
-    )
+    answer = loop.ranker.scores(Request("probe", user, candidates=candidates, ts=ts, **fields), ts)
     assert answer.fallback is None
     return {item.item_id: item.score for item in answer.items}

@@ -3,10 +3,10 @@
 from tidefeed.core.events import Click, Impression, Request
 from tidefeed.core.records import Entry, Pack, decode_lesson
 from tidefeed.core.settings import Settings
-from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.state import profile_key
 from tidefeed.features.timeline import Timeline
 from tidefeed.serving.ranker import Ranker
+from tidefeed.serving.registry import load_views, new_catalogue
 
 T0 = 1_700_000_000.0
 ABC = ["a", "b", "c"]
@@ -15,12 +15,12 @@ ABC = ["a", "b", "c"]
 class Partition:
     """A timeline whose events are given in seconds after T0, and arrive at their `ts` unless told."""
 
-    def __init__(self, **learning):
+    def __init__(self, surface=None, **learning):
         self.settings = Settings(
-            learning={"long_share": 0} | learning, surfaces={"default": {"model": "random"}}
+            learning={"long_share": 0} | learning, surfaces={"default": surface or {"model": "random"}}
         )
-        self.catalogue = Catalogue(self.settings)
-        self.timeline = Timeline(self.settings, lambda: self.catalogue)
+        self.catalogue = new_catalogue(self.settings)
+        self.timeline = Timeline(self.settings, lambda: self.catalogue, load_views(self.settings))
         self.ranker = Ranker(self.settings, self.catalogue, self.profile, 0)
         self.totals, self.lessons = self.timeline.progress.totals, []
 

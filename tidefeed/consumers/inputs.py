@@ -5,7 +5,7 @@ A crash therefore repeats records, which the streams role drops, and never loses
 """
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +16,8 @@ from tidefeed.consumers.clock import Clock
 from tidefeed.core.admin import Place
 from tidefeed.core.codec import encode
 from tidefeed.core.events import DeadLetter
-from tidefeed.core.kafka import NEVER_SKIP, Record, is_record, new_consumer
+from tidefeed.core.kafka import NEVER_SKIP, Record, Sender, is_record, new_consumer
+from tidefeed.core.metrics import EVENTS
 from tidefeed.core.records import Entry, Pack, Refusal
 from tidefeed.core.topics import home_partition, source_name
 from tidefeed.core.worker import Every, Worker
@@ -34,7 +35,9 @@ class Inputs:
         worker: Worker,
         topics: tuple[str, ...],
         on_assign: Callable[[list[Place]], None] = lambda _: None,
+        replies: Sender | None = None,
     ) -> None:
+        self._senders = [worker.sender, *filter(None, [replies])]
         self._worker, self._kafka, self._on_assign = worker, worker.settings.kafka, on_assign
         self._packs: dict[int, list[Any]] = defaultdict(list)
         self._pack_bytes: dict[int, int] = defaultdict(int)
@@ -45,6 +48,7 @@ class Inputs:
         self._starts: dict[Place, int] = {}
         self._marks: dict[Place, float] = {}  # all that arrived before this time has been handled
         self._clock = Clock(worker)
+        self._counted = {topic: EVENTS.labels(topic) for topic in topics}
         self._consumer = new_consumer(self._kafka, worker.role, NEVER_SKIP)
         self._consumer.subscribe(
             [self._kafka.prefix + topic for topic in topics],
@@ -68,6 +72,8 @@ class Inputs:
         records = [Record(message, self._kafka.prefix) for message in messages if is_record(message)]
         if records:
             self._uncommitted = True
+            for topic, count in Counter(record.topic for record in records).items():
+                self._counted[topic].inc(count)
             if not self._worker.settings.driven_clock:
                 self._marks.update(((r.topic, r.partition), r.arrived) for r in records)
         return records
@@ -98,14 +104,15 @@ class Inputs:
 
     def tend(self) -> None:
         """Send what is due. Call it once all that `read` gave has been handled."""
-        self._worker.sender.poll()
+        for sender in self._senders:
+            sender.poll()
         if self._clock.tick(self._assigned or [], self._positions, self._marks):
             marks = {source_name(*place): at for place, at in self._marks.items()}
             for partition in range(self._kafka.partitions):
                 self._send_pack(partition, marks)
         elif self._packs and self._pack_due():
             self._send_pack(next(iter(self._packs)), {})  # in turn, so that no answer queues behind them all
-        if self._to_commit and self._worker.sender.drained():
+        if self._to_commit and all(sender.drained() for sender in self._senders):
             self._commit(wait=False)
         if (self._uncommitted or self._to_commit) and self._commit_due():
             if self._to_commit:  # under load the sender may never drain by itself
@@ -139,7 +146,8 @@ class Inputs:
         self._uncommitted = False
 
     def _commit(self, *, wait: bool) -> None:
-        self._worker.sender.flush()
+        for sender in self._senders:
+            sender.flush()
         offsets, self._to_commit = self._to_commit, []
         try:
             if offsets:

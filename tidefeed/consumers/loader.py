@@ -4,14 +4,14 @@ import logging
 import threading
 
 from tidefeed.core.errors import DamagedError
-from tidefeed.core.kafka import Follower
-from tidefeed.core.records import Manifest, decode_manifest
+from tidefeed.core.records import Manifest
 from tidefeed.core.settings import Settings
+from tidefeed.core.versions import Versions
 from tidefeed.serving.bundle import decode_bundle
 from tidefeed.serving.ranker import Ranker
+from tidefeed.serving.registry import Surface
 from tidefeed.serving.store import ModelStore
 
-_CANDIDATES = 10
 log = logging.getLogger(__name__)
 
 
@@ -25,25 +25,21 @@ class Loader(threading.Thread):
         self.problems: dict[str, str] = {}
 
     def run(self) -> None:
-        reader = Follower(self._settings.kafka).follow("models")
-        waiting: dict[str, list[Manifest]] = {}
+        versions, changed = Versions(self._settings.kafka), set[str]()
         while not self._stopping.is_set():
-            for record in reader.poll(timeout=0.2):
-                if record.value:
-                    manifest = decode_manifest(record.value)
-                    waiting[manifest.surface] = [manifest, *waiting.get(manifest.surface, [])][:_CANDIDATES]
-            if not reader.behind:
-                while waiting:
-                    self._install_newest(waiting.popitem()[1])
+            changed |= versions.poll(0.2)
+            if not versions.reader.behind:
+                for name in changed & self._ranker.surfaces.keys():
+                    self._install_first(self._ranker.surfaces[name], versions.wanted(name))
+                changed = set()
                 self.caught_up.set()
-        reader.close()
+        versions.close()
 
-    def _install_newest(self, manifests: list[Manifest]) -> None:
+    def _install_first(self, surface: Surface, manifests: list[Manifest]) -> None:
         problem = None
-        for manifest in manifests:
-            surface = self._ranker.surfaces.get(manifest.surface)
-            if surface is None or surface.model != manifest.model:
-                continue
+        for manifest in (each for each in manifests if each.model == surface.model):
+            if manifest.version == self._ranker.version(surface.name):
+                break
             try:
                 policy = surface.new(
                     "policy", decode_bundle(self._store.read(manifest.path, manifest.sha256))
@@ -55,8 +51,8 @@ class Loader(threading.Thread):
             self._ranker.install(surface.name, policy, manifest.version)
             break
         # Replaced, not changed, since the serving loop reads it.
-        others = {name: text for name, text in self.problems.items() if name != manifests[0].surface}
-        self.problems = others | ({manifests[0].surface: problem} if problem else {})
+        others = {name: text for name, text in self.problems.items() if name != surface.name}
+        self.problems = others | ({surface.name: problem} if problem else {})
 
     def close(self) -> None:
         self._stopping.set()

@@ -2,25 +2,29 @@
 
 import secrets
 import time
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgspec
 
 from tidefeed.consumers.inputs import POLL_S, Inputs
 from tidefeed.consumers.loader import Loader
+from tidefeed.consumers.replier import Replier
 from tidefeed.core.admin import Place
 from tidefeed.core.codec import encode
 from tidefeed.core.errors import InvalidEventError, TidefeedError
 from tidefeed.core.events import Recommendation, Request
 from tidefeed.core.kafka import Follower, Record
-from tidefeed.core.parsing import Parser, address_of
+from tidefeed.core.metrics import ANSWERS, LATENCY
+from tidefeed.core.parsing import Parser, address_of, reply_name_of
 from tidefeed.core.records import Entry, Forward, decode_forward
 from tidefeed.core.topics import SCORER_INPUTS, home_partition
 from tidefeed.core.worker import Every, Worker
-from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.state import PROFILE_PREFIX
 from tidefeed.serving.profiles import Profiles, is_forgotten
 from tidefeed.serving.ranker import Ranker
+from tidefeed.serving.registry import new_catalogue
 
 _BATCH = 64
 _UPDATES = 12  # state records between two looks at the requests, so that none waits behind a burst
@@ -34,7 +38,7 @@ class Scorer:
         self._worker = worker
         self._partitions = settings.kafka.partitions
         self._parser = Parser(settings.surfaces, settings.learning.rewards)
-        self._catalogue = Catalogue(settings)
+        self._catalogue = new_catalogue(settings)
         self._profiles = Profiles(self._partitions)
         self._ranker = Ranker(settings, self._catalogue, self._profiles.get, secrets.randbits(64))
         self._loader = Loader(settings, self._ranker)
@@ -44,7 +48,9 @@ class Scorer:
         for records in self._state.to_end(worker.beat):
             self._update(records)
         self._loader.caught_up.wait(30)
-        self._inputs = Inputs(worker, SCORER_INPUTS, self._on_assign)
+        self._replier = Replier(worker)
+        self._answered = cache(ANSWERS.labels)
+        self._inputs = Inputs(worker, SCORER_INPUTS, self._on_assign, self._replier.sender)
         self._assigned_at = self._latest_ts = 0.0
 
     def run(self) -> None:
@@ -104,7 +110,7 @@ class Scorer:
                 key = record.key.decode()
                 profiles.append((record.partition, key, record.value))
                 if is_forgotten(record.value):
-                    self._ranker.retriever.forget(key.removeprefix(PROFILE_PREFIX))
+                    self._ranker.forget(key.removeprefix(PROFILE_PREFIX))
             else:
                 self._catalogue.apply(record.topic, record.partition, record.key, record.value)
         self._profiles.write(profiles)
@@ -114,12 +120,9 @@ class Scorer:
         sent = decode_forward(record.value) if forwarded else Forward(record.arrived, record.value)
         try:
             request = self._parser.record(Request, sent.raw, sent.arrived)
+            topic = request.reply_to and self._replier.topic(request.reply_to)
         except InvalidEventError as error:
-            self._inputs.dead_letter(record, str(error))
-            request_id, user_id, surface = address_of(sent.raw)
-            if request_id is not None:
-                self._send(self._ranker.refuse(request_id, user_id, surface, str(error)))
-            return
+            return self._refuse(record, sent.raw, str(error))
         user, fallback = request.user_id, None
         home = home_partition(user, self._partitions) if user else None
         if (time.time() - sent.arrived) * 1000 > request.deadline_ms:
@@ -131,12 +134,25 @@ class Scorer:
             fallback = "warming"
         at, self._latest_ts = self._inputs.arrival(sent.arrived, request.ts), request.ts
         answer, decision = self._ranker.answer(request, at, fallback)
-        self._send(answer)
+        self._send(answer, topic)
+        self._answered(answer.surface, answer.fallback or "").inc()
+        LATENCY.observe(time.time() - sent.arrived)
         if decision:
             self._inputs.emit(Entry(at, user or "", decision), user or request.request_id)
 
-    def _send(self, answer: Recommendation) -> None:
-        self._worker.sender.send("recommendations", _encode_json(answer), answer.user_id or answer.request_id)
+    def _refuse(self, record: Record, raw: bytes, reason: str) -> None:
+        self._inputs.dead_letter(record, reason)
+        request_id, user_id, surface = address_of(raw)
+        if request_id is not None:
+            topic = None
+            with suppress(InvalidEventError):
+                topic = (name := reply_name_of(raw)) and self._replier.topic(name)
+            self._send(self._ranker.refuse(request_id, user_id, surface, reason), topic)
+
+    def _send(self, answer: Recommendation, topic: str | None) -> None:
+        raw, key = _encode_json(answer), answer.user_id or answer.request_id
+        if not (topic and self._replier.send(topic, raw, key)):
+            self._worker.sender.send("recommendations", raw, key)
 
 
 def run(worker: Worker) -> None:

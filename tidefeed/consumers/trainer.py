@@ -11,7 +11,9 @@ from tidefeed.consumers.lease import Lease
 from tidefeed.core.codec import encode
 from tidefeed.core.errors import DamagedError
 from tidefeed.core.kafka import NEVER_SKIP, Follower
-from tidefeed.core.records import Erasure, Manifest, decode_lesson, decode_manifest
+from tidefeed.core.metrics import STEPS, VERSIONS
+from tidefeed.core.records import Erasure, Manifest, decode_lesson
+from tidefeed.core.versions import Versions, announce, withdraw
 from tidefeed.core.worker import Every, Worker
 from tidefeed.export.checkpoints import (
     KEPT_CHECKPOINTS,
@@ -25,7 +27,6 @@ from tidefeed.models.training import Training
 from tidefeed.serving.registry import Surface, load_surfaces
 from tidefeed.serving.store import ModelStore
 
-KEPT_VERSIONS = 5
 _TRAIN_S = 0.05  # between two looks at the topic
 log = logging.getLogger(__name__)
 
@@ -76,15 +77,9 @@ class Trainer:
 
     def _read_versions(self) -> None:
         """A checkpoint can be older than the last version, and a number must never be used twice."""
+        self._versions = Versions(self._worker.settings.kafka).catch_up()
         for name, pupil in self._pupils.items():
-            pupil.version = self._store.last_number(f"bundles/{name}")
-        reader = Follower(self._worker.settings.kafka).follow("models")
-        for records in reader.to_end(self._worker.beat):
-            for manifest in (decode_manifest(record.value) for record in records):
-                if manifest.surface in self._pupils:
-                    pupil = self._pupils[manifest.surface]
-                    pupil.version = max(pupil.version, manifest.version)
-        reader.close()
+            pupil.version = max([self._store.last_number(f"bundles/{name}"), *self._versions.manifests[name]])
 
     def _resume(self, offsets: dict[int, int]) -> dict[int, int]:
         admin, starts = self._worker.admin, {}
@@ -113,6 +108,7 @@ class Trainer:
                 until = time.monotonic() + _TRAIN_S
                 while pupil.training.steps_owed and time.monotonic() < until:
                     pupil.training.step()
+                    STEPS.labels(pupil.surface.name).inc()
                     self._owe_checkpoints(1)
                 if pupil.unpublished and pupil.publish_due():
                     self._publish(pupil)
@@ -125,6 +121,7 @@ class Trainer:
             self._checkpoint()
         self._worker.sender.flush()
         self._reader.close()
+        self._versions.close()
 
     def _read(self, *, idle: bool) -> None:
         for record in self._reader.poll(2000, 0.05 if idle else 0):
@@ -155,16 +152,24 @@ class Trainer:
         except DamagedError as error:
             pupil.rejection = f"{name}: the latest version was rejected: {error}"
             log.warning(pupil.rejection)
+            VERSIONS.labels(name, "rejected").inc()
             return
         pupil.version, pupil.rejection = pupil.version + 1, None
+        VERSIONS.labels(name, "promoted").inc()
         path = f"bundles/{name}/{pupil.version:010d}"
+        digest, lists = self._store.write(path, encode(bundle)), pupil.training.tallies.lists
         manifest = Manifest(
-            name, pupil.surface.model, pupil.version, path, self._store.write(path, encode(bundle))
+            name, pupil.surface.model, pupil.version, path, digest, time.time(), lists, pupil.gate.checks
         )
-        # Keys go round, so compaction leaves a manifest for each bundle that is kept.
-        self._worker.sender.send("models", encode(manifest), f"{name}/{pupil.version % KEPT_VERSIONS}")
-        self._worker.sender.flush()
-        self._store.prune(f"bundles/{name}", KEPT_VERSIONS)
+        versions, sender = self._versions, self._worker.sender
+        versions.poll()
+        versions.manifests[name][pupil.version] = manifest
+        outdated = versions.outdated(name)
+        announce(sender, manifest)
+        withdraw(sender, outdated)
+        sender.flush()
+        kept = {each.path for each in versions.manifests[name].values() if each not in outdated}
+        self._store.keep_only(f"bundles/{name}", kept)
 
     def _checkpoint(self) -> None:
         surfaces = self._dormant | {name: pupil.save() for name, pupil in self._pupils.items()}

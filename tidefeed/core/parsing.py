@@ -188,16 +188,25 @@ def _check_features(features: Features, field: str) -> None:
         raise InvalidEventError(f"{field} has {count} values; the limit is {MAX_FEATURES}")
 
 
-def address_of(raw: bytes) -> tuple[str | None, str | None, str]:
-    """The request id, user id and surface of a record, as far as they can be read, valid or not."""
+def _readable(raw: bytes, *names: str) -> list[str | None]:
+    """These fields of a record, as far as they can be read, valid or not."""
     try:
         # The standard library also reads the NaN that its own encoder writes, so that mistake gets an answer.
         fields = json.loads(raw.decode(errors="replace"))
-        found = [fields.get(name) for name in ("request_id", "user_id", "surface")]
+        found = [fields.get(name) for name in names]
     except (ValueError, AttributeError, RecursionError):
-        return None, None, DEFAULT_SURFACE
+        return [None] * len(names)
     texts = [
         str(value).encode(errors="replace").decode() if type(value) in (str, int) else "" for value in found
     ]
-    request_id, user_id, surface = (text if 0 < len(text) <= _READABLE_ID else None for text in texts)
+    return [text if 0 < len(text) <= _READABLE_ID else None for text in texts]
+
+
+def address_of(raw: bytes) -> tuple[str | None, str | None, str]:
+    """A request's id, user id and surface."""
+    request_id, user_id, surface = _readable(raw, "request_id", "user_id", "surface")
     return request_id, user_id, surface or DEFAULT_SURFACE
+
+
+def reply_name_of(raw: bytes) -> str | None:
+    return _readable(raw, "reply_to")[0]

@@ -5,6 +5,19 @@ from msgspec import Struct, field
 from tidefeed.core.codec import Decoder
 from tidefeed.core.events import Click, Features, Impression, Return, User
 
+Outcome = tuple[float, float, float, float]  # shown, clicks, reward, and 1 for a second visit
+NO_OUTCOME: Outcome = (0, 0, 0, 0)
+
+
+class AdDecision(Struct, array_like=True, gc=False):
+    """The choice of an ad or of none. An ad is also among its decision's items."""
+
+    slot: int | None
+    pick: int | None  # where in the snapshot the ad is
+    value: float  # the income from a click on it
+    propensity: float
+    snapshot: bytes | None
+
 
 class Decision(Struct, tag="decision", gc=False):
     """What the scorer answered, and what it knew."""
@@ -13,13 +26,28 @@ class Decision(Struct, tag="decision", gc=False):
     ts: float
     surface: str
     items: list[str]
-    propensities: list[float]
+    propensities: list[float | None]
     credits: list[float | None]  # the explorer's share of each slot; empty outside a duel
     duel: int
     model: str
     version: int
     context: Features
     snapshot: bytes | None  # absent if the request was late, or the profile was already newer than it
+    scores: list[float] = []
+    ad: AdDecision | None = None
+
+
+class Bequest(Struct, tag="bequest"):
+    """Asks the partition of a merged id for its profile."""
+
+    ts: float
+    heir: str
+
+
+class Inheritance(Struct, tag="inheritance"):
+    ts: float
+    source: str
+    profile: bytes
 
 
 class Refusal(Struct, tag="refusal"):
@@ -32,7 +60,7 @@ class Refusal(Struct, tag="refusal"):
 class Entry(Struct, array_like=True, gc=False):
     at: float  # the broker's append time, or `ts` on a driven clock
     user: str  # empty for an anonymous reader
-    event: Decision | Refusal | Impression | Click | Return | User
+    event: Decision | Refusal | Impression | Click | Return | User | Bequest | Inheritance
 
 
 class Pack(Struct, array_like=True):
@@ -57,7 +85,10 @@ class Step(Struct, array_like=True):
 
 
 class Transition(Struct, array_like=True, tag="transition"):
-    """One shown list and what came of it. A later revision replaces an earlier one whole."""
+    """One shown list and what came of it. A later revision replaces an earlier one whole.
+
+    For an ad model, the list is the one ad or is empty, and its reward is the income.
+    """
 
     user: str
     request_id: str
@@ -75,6 +106,12 @@ class Transition(Struct, array_like=True, tag="transition"):
     duel: int
     next: Step | None = None
     activeness: float | None = None  # a day on; only in the long-lived sample, once it has matured
+    left: bool | None = None  # the visit had no later list; only for episodic models, once it has matured
+    competitors: list[tuple[bytes, float] | None] = []  # card and reward; only for a model that asks
+
+    @property
+    def matured(self) -> bool:
+        return self.activeness is not None or self.left is not None
 
 
 class Erasure(Struct, array_like=True, tag="erasure"):
@@ -93,6 +130,12 @@ class Totals(Struct):
     lost: int = 0  # timeline records that expired unread
 
 
+class ArmTally(Struct):
+    design: int  # a digest of the surface's arms
+    since: float
+    sums: list[float]  # over users, of `experiments.moments`
+
+
 class Progress(Struct):
     """How far one timeline partition has been applied."""
 
@@ -101,9 +144,10 @@ class Progress(Struct):
     marks: dict[str, float] = {}
     refused: dict[str, int] = {}  # input partition → offset of its last dead letter
     totals: Totals = field(default_factory=Totals)
+    arms: dict[str, ArmTally] = {}
 
 
-class Manifest(Struct):
+class Manifest(Struct, tag="manifest"):
     """Announces a bundle in the model store."""
 
     surface: str
@@ -111,6 +155,16 @@ class Manifest(Struct):
     version: int
     path: str
     sha256: str
+    created: float = 0.0
+    lists: int = 0  # learned from so far
+    checks: str = ""  # what the gate found
+
+
+class Pinning(Struct, tag="pinning"):
+    """Holds a surface's scorers at one version."""
+
+    surface: str
+    version: int
 
 
 class Heartbeat(Struct):
@@ -124,12 +178,13 @@ class Heartbeat(Struct):
     backlog: int = 0  # work in hand that no consumer lag shows
     notes: list[str] = []
     stopped: bool = False
+    metrics: bytes = b""
 
 
 decode_pack = Decoder[Pack](Pack)
 decode_forward = Decoder[Forward](Forward)
 decode_lesson = Decoder[Transition | Erasure](Transition | Erasure)
 decode_progress = Decoder[Progress](Progress)
-decode_manifest = Decoder[Manifest](Manifest)
+decode_notice = Decoder[Manifest | Pinning](Manifest | Pinning)
 decode_heartbeat = Decoder[Heartbeat](Heartbeat)
 decode_clock = Decoder[float](float)

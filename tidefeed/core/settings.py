@@ -25,9 +25,11 @@ from tidefeed.core.errors import TidefeedError
 from tidefeed.core.events import DEFAULT_SURFACE
 
 ENV_PREFIX = "TIDEFEED_"
+MAIN_ARM = "main"
 REWARDS = {"click": 1.0, "like": 2.0, "purchase": 5.0, "dislike": -1.0}
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=1, le=100)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$")]
 
 
@@ -73,6 +75,8 @@ class LearningSettings(Section):
     click_window_s: float = Field(300, gt=0, le=43_200)
     revise_s: float = Field(3600, ge=0, le=43_200)
     rewards: dict[str, FiniteFloat] = REWARDS
+    short_read_ms: NonNegativeFloat = 0
+    short_read_share: Share = 0.25
     activeness: ActivenessSettings = ActivenessSettings()
     long_share: Share = 0.1
     recent_lists: PositiveInt = 16_000
@@ -82,6 +86,7 @@ class LearningSettings(Section):
     checkpoint_every_s: PositiveFloat = 60
     idle_days: float = Field(365, ge=3)
     seed: int = Field(0, ge=0)
+    device: str = Field("cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$")
 
     @field_validator("rewards")
     @classmethod
@@ -89,19 +94,74 @@ class LearningSettings(Section):
         return REWARDS | rewards
 
 
-class SurfaceSettings(BaseModel):
-    """Any key but `model` belongs to the model, which checks it."""
+class WebSettings(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(8080, ge=1, le=65535)
+    token: SecretStr | None = None
 
-    model_config = ConfigDict(extra="allow")
+
+class ArmSettings(BaseModel):
+    """Any other key belongs to the model, which checks it."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
     model: str = "drn"
+    weight: NonNegativeFloat = 1
+    grid: tuple[Side, Side] | None = None  # rows, columns
+    category_cap: PositiveInt | None = None
+    ads: str | None = None
+    ad_options: dict[str, Any] = {}
+    ad_load: Share = 0.5
+    ad_frequency: PositiveInt = 3
+
+
+class SurfaceSettings(ArmSettings):
+    arms: dict[Name, dict[str, Any]] = {}
+
+    def every_arm(self) -> dict[str, ArmSettings]:
+        """The surface's own keys are the arm `main`. The others start from them, less another model's."""
+        arms: dict[str, ArmSettings] = {MAIN_ARM: self}
+        for name, own in self.arms.items():
+            inherited = self.model_dump(exclude={"arms", "weight"})
+            if own.get("model", self.model) != self.model:
+                inherited = {
+                    key: value for key, value in inherited.items() if key in ArmSettings.model_fields
+                }
+            arms[name] = ArmSettings(**inherited | own)
+        return arms
+
+    @model_validator(mode="after")
+    def _arms_are_sound(self) -> Self:
+        if MAIN_ARM in self.arms:
+            raise ValueError(f"the arm {MAIN_ARM} is the surface's own keys; give the others other names")
+        arms = self.every_arm().values()
+        if not any(arm.weight for arm in arms):
+            raise ValueError("every arm has weight 0")
+        return self
+
+
+def arm_name(surface: str, arm: str) -> str:
+    """What an arm's decisions, transitions and versions go by."""
+    return surface if arm == MAIN_ARM else f"{surface}@{arm}"
+
+
+def split_name(name: str) -> tuple[str, str]:
+    surface, _, arm = name.partition("@")
+    return surface, arm or MAIN_ARM
+
+
+def ads_name(name: str) -> str:
+    """What the ad model on top of an arm goes by."""
+    return f"{name}+ads"
 
 
 class Settings(Section):
     data: Path = Path("tidefeed-data")
     store: str | None = None  # an fsspec URL; `data`/models by default
     driven_clock: bool = False
+    log_format: Literal["text", "json"] = "text"
     kafka: KafkaSettings = KafkaSettings()
+    web: WebSettings = WebSettings()
     learning: LearningSettings = LearningSettings()
     surfaces: dict[Name, SurfaceSettings] = {}
 
@@ -119,6 +179,8 @@ class Settings(Section):
         values = self.model_dump(mode="json", exclude_none=True)
         if self.kafka.password:
             values["kafka"]["password"] = self.kafka.password.get_secret_value()
+        if self.web.token:
+            values["web"]["token"] = self.web.token.get_secret_value()
         return {
             ENV_PREFIX + name.upper(): value if isinstance(value, str) else json.dumps(value)
             for name, value in values.items()

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 import onnx
@@ -46,7 +47,7 @@ class Exporter:
     def __init__(self) -> None:
         self._traced: dict[str, onnx.ModelProto] = {}
 
-    def export(self, graphs: dict[str, Traceable], facts: dict[str, int]) -> Bundle:
+    def export(self, graphs: dict[str, Traceable], facts: dict[str, Any]) -> Bundle:
         bundle = Bundle({}, {}, facts)
         for name, graph in graphs.items():
             weights = {key: tensor.numpy() for key, tensor in graph.module.state_dict().items()}

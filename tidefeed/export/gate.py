@@ -40,6 +40,7 @@ class Gate:
         self._surface = surface
         self._training = training
         self._exporter = Exporter()
+        self.checks = ""  # what the last version that passed was found to be
         self.saved = SavedGate(last_good=safetensors.torch.save(training.learner.state()))
 
     def release(self) -> Bundle:
@@ -67,13 +68,14 @@ class Gate:
         weights, examples = training.learner.weights(), training.held_out_examples()
         if len(examples) < _FEW_LISTS:  # lists that it has trained on still show a model that is broken
             examples += training.latest_examples(5 * _FEW_LISTS)
+        self.checks = "finite; agrees with torch"
         if saved.anchor and len(examples) >= _FEW_LISTS:
             losses = training.learner.losses(weights, examples)
             anchor = training.learner.losses(safetensors.torch.load(saved.anchor), examples)
+            found = f"its loss on {len(examples)} lists is {losses.mean():.4g}, against {anchor.mean():.4g}"
             if clearly_worse(losses, anchor):
-                raise DamagedError(
-                    f"its loss on {len(examples)} lists is {losses.mean():.4g}, against {anchor.mean():.4g}"
-                )
+                raise DamagedError(found)
+            self.checks += f"; {found}"
             saved.anchor_age += 1
             if losses.mean() > anchor.mean() and saved.anchor_age < _ANCHOR_VERSIONS:
                 return

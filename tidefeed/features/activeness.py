@@ -43,6 +43,18 @@ class Visits(Struct, array_like=True, gc=False):
             self.level, self.since = _after_visit(self.level, starts[0] - self.since, rule), starts[0]
             del starts[0], ends[0]
 
+    def absorb(self, other: "Visits", rule: ActivenessSettings) -> None:
+        """Add another id's recent visits. Each is touched often enough that it stays one."""
+        for start, end in zip(other.starts, other.ends, strict=True):
+            count = min(1000, int((end - start) / max(rule.visit_gap_s / 2, 1)) + 1)
+            for step in range(count + 1):
+                self.touch(start + (end - start) * step / count, rule)
+
+    def began(self, ts: float, rule: ActivenessSettings) -> float:
+        """The start of the visit that something at `ts` belongs to."""
+        last = bisect_right(self.starts, ts) - 1
+        return self.starts[last] if last >= 0 and ts - self.ends[last] < rule.visit_gap_s else ts
+
     def activeness(self, ts: float, rule: ActivenessSettings) -> float:
         """S just before `ts`. It is 0 for a user who has not yet visited."""
         level, since = self.level, self.since

@@ -8,12 +8,16 @@ import numpy as np
 from tidefeed.core.codec import Array, Decoder, encode
 from tidefeed.core.events import Item
 from tidefeed.core.settings import Settings
+from tidefeed.features.cards import Card, card_of, pack_card
 from tidefeed.features.counters import KEPT_S, Block, Counters, decode_block, grown
 from tidefeed.features.tokens import PROPERTIES, id_token, item_tokens, pack_tokens
 
 decode_item = Decoder[Item](Item)
 _SWEEP_AFTER = 100_000
-_COLUMNS = ("ids", "tokens", "properties", "serials", "published", "expires", "listed", "_edited")
+_COLUMNS = (
+    *("ids", "tokens", "cards", "properties", "categories", "ad_values"),
+    *("serials", "published", "expires", "listed", "_edited"),
+)
 
 
 def precedence(item: Item) -> tuple[float, bool, bytes]:
@@ -24,7 +28,13 @@ def precedence(item: Item) -> tuple[float, bool, bytes]:
 class Catalogue:
     """An id that was never published gets a row too, since it can be ranked and counted like any other."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, cards: bool = False) -> None:
+        self._keeps_cards = cards
+        self.cards: Array = np.zeros(0, object)  # only if asked for
+        self.categories: Array = np.zeros(0, np.int32)  # 0 if unknown; exact, where tokens can collide
+        self.category_numbers = {"": 0}
+        self.ad_values: Array = np.zeros(0, np.float32)  # NaN unless it is an ad
+        self.ad_rows: set[int] = set()
         self.ids: Array = np.zeros(0, object)
         self.tokens: Array = np.zeros(0, object)
         self.properties: Array = np.zeros((0, PROPERTIES), np.uint16)
@@ -62,7 +72,12 @@ class Catalogue:
     def _unlist(self, ids: list[str]) -> None:
         rows = self.rows(ids)
         self.ids[rows] = np.array(ids, object)
-        self._set_tokens(rows, [pack_tokens([id_token(item_id), *[0] * (PROPERTIES - 1)]) for item_id in ids])
+        tokens = [pack_tokens([id_token(item_id), *[0] * (PROPERTIES - 1)]) for item_id in ids]
+        if self._keeps_cards:
+            self.cards[rows] = np.array([pack_card(Card(each)) for each in tokens], object)
+        self._set_tokens(rows, tokens)
+        self.categories[rows], self.ad_values[rows] = 0, np.nan
+        self.ad_rows.difference_update(rows.tolist())
         self.published[rows], self.expires[rows] = np.nan, np.inf
         self.listed[rows], self._edited[rows] = False, -np.inf
 
@@ -78,7 +93,13 @@ class Catalogue:
         row = rows[0]
         if (item.ts, item.hidden) < (self._edited[row], self.expires[row] == -np.inf):
             return
-        self._set_tokens(rows, [item_tokens(item)])
+        tokens, numbers = item_tokens(item), self.category_numbers
+        if self._keeps_cards:
+            self.cards[row] = card_of(item, tokens)
+        self._set_tokens(rows, [tokens])
+        self.categories[row] = numbers.setdefault(str(item.category), len(numbers))
+        self.ad_values[row] = item.ad.value if item.ad else np.nan
+        (self.ad_rows.add if item.ad and not item.hidden else self.ad_rows.discard)(int(row))
         self.published[row] = item.ts if item.published_at is None else item.published_at
         self.expires[row] = -np.inf if item.hidden else np.inf if item.expires_at is None else item.expires_at
         self.listed[row], self._edited[row] = True, item.ts

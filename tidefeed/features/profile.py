@@ -4,9 +4,11 @@ from bisect import bisect_left, bisect_right
 
 from msgspec import Struct, field
 
+from tidefeed.core.times import DAY
 from tidefeed.features.activeness import Visits
 
 TRAIL_LENGTH = 50
+UNDATED_AGE = 30 * DAY  # `history` has no times, so it counts in the longest window only
 
 
 class Trail(Struct, array_like=True, gc=False):
@@ -37,6 +39,26 @@ class Trail(Struct, array_like=True, gc=False):
         count = bisect_left(self.times, ts)
         return Trail(self.times[:count], self.items[:count], self.older if count else 0)
 
+    def entries(self) -> list[tuple[float, str]]:
+        return list(zip(self.times, self.items, strict=True))
+
+    def absorb(self, other: "Trail") -> None:
+        for ts, item in other.entries():
+            self.add(ts, [item])
+        self.older += other.older
+
+
+class Page(Struct, array_like=True, order=True, gc=False):
+    """One list as it was laid out, with its feedback."""
+
+    ts: float
+    request_id: str
+    surface: str
+    items: list[str]
+    slots: list[int]
+    rewards: list[float]
+    reacted: list[float]  # when each item's last reaction came; 0 for a skip
+
 
 class Profile(Struct, array_like=True, tag="profile", gc=False):
     traits: bytes = b""  # tokens of the user's own features
@@ -50,3 +72,8 @@ class Profile(Struct, array_like=True, tag="profile", gc=False):
     forgotten: bool = False
     forget_ts: float = -1.0  # of the latest `forget`, true or false
     erased_until: float = -1.0  # events up to this time are dropped
+    pages: list[Page] = []  # oldest first; only on surfaces whose model asks for them
+    ads: Trail = field(default_factory=Trail)  # served
+    offers: Trail = field(default_factory=Trail)  # lists that could have had an ad: the ad, or ""
+    aliases: list[str] = []  # ids that were merged into this one
+    merged_at: float = -1.0  # when this id was merged into another

@@ -6,14 +6,15 @@ from msgspec.structs import replace
 
 from tidefeed.core.codec import Array, Decoder, encode
 from tidefeed.core.events import Features
+from tidefeed.core.records import Step
 from tidefeed.core.settings import ActivenessSettings
-from tidefeed.core.times import DAY
+from tidefeed.features.cards import Card, pack_card
 from tidefeed.features.catalogue import Catalogue
-from tidefeed.features.profile import TRAIL_LENGTH, Profile
+from tidefeed.features.past import NO_PAST, PLAIN, Past, View, recall
+from tidefeed.features.profile import TRAIL_LENGTH, UNDATED_AGE, Profile
 from tidefeed.features.tokens import PROPERTIES, feature_tokens
 
 MAX_TAUGHT = 200  # items of one list that reach the trainer
-_UNDATED_AGE = 30 * DAY  # `history` has no times, so it counts in the longest window only
 
 
 class Snapshot(Struct, gc=False):
@@ -29,6 +30,15 @@ class Snapshot(Struct, gc=False):
     ages: Array  # [n] seconds since publication, NaN if unknown
     counts: Array  # [n, 10]
     serials: Array | None = None  # [n] keys for a scorer's cache; not stored
+    item_cards: Array | None = None  # [n] bytes, if the model's view asks for them
+    past: Past = NO_PAST
+    listed: int = 0  # for an ad model: the first candidates are the organic list, and the rest are ads
+
+    def cards(self) -> Array:
+        """[n] bytes. A list from before its surface changed models has only its tokens."""
+        if self.item_cards is None:
+            return np.array([pack_card(Card(tokens)) for tokens in self.item_tokens], object)
+        return self.item_cards
 
     def select(self, picks: Array | list[int]) -> "Snapshot":
         """The same state with fewer candidates."""
@@ -45,6 +55,9 @@ class Snapshot(Struct, gc=False):
             self.item_tokens.take(index),
             self.ages.take(index),
             self.counts.take(index, 0),
+            None,
+            None if self.item_cards is None else self.item_cards.take(index),
+            self.past,
         )
 
     def after_feedback(self, clicked: Array) -> "Snapshot":
@@ -64,17 +77,30 @@ class Snapshot(Struct, gc=False):
     def pack(self) -> bytes:
         arrays = [array.tobytes() for array in (self.trail_ages, self.trail, self.ages, self.counts)]
         state = self.ts, self.tokens, self.activeness, self.clicks, self.older
-        return encode((*state, self.item_tokens.tolist(), arrays))
+        past, detail = self.past, None
+        if self.item_cards is not None:
+            detail = (
+                self.item_cards.tolist(),
+                past.cards.tolist(),
+                past.ages,
+                past.ends,
+                past.pages,
+                self.listed,
+            )
+        return encode((*state, self.item_tokens.tolist(), arrays, detail))
 
 
-_Packed = tuple[float, bytes, float, int, tuple[int, int], list[bytes], list[bytes]]
+_Detail = tuple[list[bytes], list[bytes], Array, tuple[int, int, int, int], Array, int]
+_Packed = tuple[float, bytes, float, int, tuple[int, int], list[bytes], list[bytes], _Detail | None]
 _decode = Decoder[_Packed](_Packed)
 
 
 def unpack_snapshot(raw: bytes) -> Snapshot:
-    ts, tokens, activeness, clicks, older, item_tokens, (trail_ages, trail, ages, counts) = _decode(raw)
+    ts, tokens, activeness, clicks, older, item_tokens, (trail_ages, trail, ages, counts), detail = _decode(
+        raw
+    )
     properties = b"".join(each[: 2 * PROPERTIES] for each in item_tokens)
-    return Snapshot(
+    snapshot = Snapshot(
         ts,
         tokens,
         activeness,
@@ -87,6 +113,16 @@ def unpack_snapshot(raw: bytes) -> Snapshot:
         np.frombuffer(ages, np.float32),
         np.frombuffer(counts, np.float32).reshape(-1, 10),
     )
+    if detail:
+        cards, past_cards, past_ages, ends, pages, snapshot.listed = detail
+        snapshot.item_cards = np.array(cards, object)
+        snapshot.past = Past(np.array(past_cards, object), past_ages, ends, pages)
+    return snapshot
+
+
+def shown(step: Step) -> Snapshot:
+    """The state, with the items that were shown in it as its candidates."""
+    return unpack_snapshot(step.snapshot).select(step.picks)
 
 
 def observe(
@@ -97,20 +133,22 @@ def observe(
     rows: Array,
     ts: float,
     at: float,
+    view: View = PLAIN,
+    surface: str = "",
 ) -> Snapshot:
     """The candidates in `rows` as a request made at `ts`, which arrived at `at`, may know them."""
-    clicks, shown = profile.clicks.before(ts), profile.shown.before(ts)
+    clicks, seen = profile.clicks.before(ts), profile.shown.before(ts)
     room = TRAIL_LENGTH - len(clicks.items)
     described = profile.described_at <= at  # a later record's history could hold this request's own clicks
     undated = profile.history[-room:] if room and described else []
-    trail = catalogue.rows(undated + clicks.items + shown.items)
-    times = np.array([ts - _UNDATED_AGE] * len(undated) + clicks.times + shown.times)
-    return Snapshot(
+    trail = catalogue.rows(undated + clicks.items + seen.items)
+    times = np.array([ts - UNDATED_AGE] * len(undated) + clicks.times + seen.times)
+    snapshot = Snapshot(
         ts,
         (profile.traits if described else b"") + feature_tokens("context", context),
         profile.visits.activeness(ts, rule),
         len(undated) + len(clicks.items),
-        (clicks.older, shown.older),
+        (clicks.older, seen.older),
         (ts - times).astype(np.float32),
         catalogue.properties.take(trail, 0),
         catalogue.properties.take(rows, 0),
@@ -119,3 +157,7 @@ def observe(
         catalogue.counters.read(rows, ts, at),
         catalogue.serials.take(rows),
     )
+    if view.cards:
+        snapshot.item_cards = catalogue.cards.take(rows)
+        snapshot.past = recall(catalogue, view, surface, profile, undated, profile.visits.began(ts, rule), ts)
+    return snapshot

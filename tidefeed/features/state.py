@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from tidefeed.core.codec import Decoder, encode
+from tidefeed.core.records import NO_OUTCOME, Outcome
 from tidefeed.core.store import NEVER, Row, Store
 from tidefeed.features.join import Join
 from tidefeed.features.profile import Profile
@@ -20,9 +21,11 @@ class Blob(Struct, array_like=True, tag="blob", gc=False):
 
 
 class Chain(Struct, array_like=True, tag="chain", gc=False):
-    """A user's latest lists on one surface, in time order."""
+    """A user's latest lists on one surface, in time order, and what all of them have added up to."""
 
     lists: list[tuple[float, str]] = []
+    since: float = -1.0  # the start of the experiment that `outcome` counts in
+    outcome: Outcome = NO_OUTCOME
 
 
 Value = Profile | Join | Blob | Chain
@@ -36,6 +39,10 @@ def profile_key(user: str) -> str:
 def user_prefix(user: str) -> str:
     """Starts every other key of this user. The length keeps one user's keys out of another's range."""
     return f"{len(user)}:{user}:"
+
+
+def join_key(user: str, request_id: str, part: str = "join") -> str:
+    return f"{user_prefix(user)}{part}:{request_id}"
 
 
 def encode_value(value: Value | None, due: float = NEVER) -> bytes:

@@ -1,37 +1,41 @@
 """Applies one partition's timeline: each event counts once, in profiles, counters, totals and joins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from tidefeed.core.codec import Decoder, encode
-from tidefeed.core.events import MAX_ITEMS, OWN_RANKER, Click, Impression, Return, User
-from tidefeed.core.records import Decision, Entry, Erasure, Pack, Progress, Refusal
+from msgspec.structs import replace
+
+from tidefeed.core.events import DEFAULT_SURFACE, MAX_ITEMS, OWN_RANKER, Click, Impression, Return, User
+from tidefeed.core.records import Bequest, Decision, Entry, Inheritance, Pack, Progress, Refusal
 from tidefeed.core.settings import Settings
 from tidefeed.core.store import NEVER
 from tidefeed.core.times import DAY
 from tidefeed.core.topics import clock_sources
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import Tally
+from tidefeed.features.identities import Identities
 from tidefeed.features.join import UNPLACED, Join, Served, Sighting
-from tidefeed.features.profile import TRAIL_LENGTH, Profile
+from tidefeed.features.past import View
+from tidefeed.features.profile import Page, Profile
 from tidefeed.features.snapshot import MAX_TAUGHT
-from tidefeed.features.state import PROFILE_PREFIX, Blob, State, profile_key, user_prefix
-from tidefeed.features.tokens import feature_tokens
-from tidefeed.features.transitions import REPEATS_S, Assembler, join_key
+from tidefeed.features.state import PROFILE_PREFIX, Blob, State, join_key, profile_key
+from tidefeed.features.transitions import REPEATS_S, Assembler
 
 MAX_OPEN_LISTS = 1000  # for one user in one click window
 MAX_CLICKS = 1000  # on one list
-_JUST_BEFORE = 0.0005  # times are whole milliseconds
-decode_user = Decoder[User](User)
 
 
 class Timeline:
-    def __init__(self, settings: Settings, catalogue: Callable[[], Catalogue]) -> None:
+    def __init__(
+        self, settings: Settings, catalogue: Callable[[], Catalogue], views: Mapping[str, View]
+    ) -> None:
         self._settings = settings.learning
         self._sources = clock_sources(settings.kafka.partitions)
         self.progress = Progress()
         self.state = State()
         self.tally = Tally()
-        self.assembler = Assembler(settings.learning, self.state, catalogue)
+        self.assembler = Assembler(settings, self.state, catalogue, views)
+        self.identities = Identities(self.state, settings.learning.activeness)
+        self._keeps_pages = any(view.pages for view in views.values())
 
     def apply(self, pack: Pack) -> None:
         for entry in pack.entries:
@@ -47,10 +51,11 @@ class Timeline:
         if clock <= self.progress.clock:
             return
         self.progress.clock = clock
+        self.assembler.arms.drop_ended(self.progress)
         for key in self.state.due(clock):
             value = self.state.get(key)
             if isinstance(value, Join):
-                self.assembler.wake(value)
+                self.assembler.wake(value, self.progress)
                 continue
             self.state.put(key, None)
             if isinstance(value, Profile):
@@ -67,26 +72,33 @@ class Timeline:
             return  # only an input that is being read again can lie so far behind the clock
         profile: Profile = (user and self.state.get(profile_key(user))) or Profile()
         if isinstance(event, User):
-            return self._on_user(user, profile, event, at)
+            return self._save(
+                user, self.identities.on_user(user, profile, event, at, self.assembler.outbox), at
+            )
         if profile.forgotten or event.ts <= profile.erased_until:
             return
-        if isinstance(event, Decision):
-            new = self._on_decision(
-                self._join(user, profile, event.request_id, event.ts, at), profile, event, at
-            )
-        elif isinstance(event, Impression):
-            new = self._on_impression(
-                self._join(user, profile, event.request_id, event.ts, at), profile, event, at
-            )
-        elif isinstance(event, Return):
+        if isinstance(event, Bequest):
+            return self._save(user, self.identities.on_bequest(user, profile, event, at), at)
+        if isinstance(event, Inheritance):
+            if self._first_time(user, f"merge:{event.ts}:{event.source}", at):
+                self._save(user, self.identities.on_inheritance(profile, event, at), at)
+            return
+        if isinstance(event, Return):
             new = self._first_time(user, f"return:{event.ts}", at)
             self.progress.totals.returns += new
         elif event.request_id is None:
+            assert isinstance(event, Click)
             new = self._on_lone_click(user, profile, event, at)
         else:
-            new = self._on_click(
-                self._join(user, profile, event.request_id, event.ts, at), profile, event, at
-            )
+            join = self._join(user, profile, event.request_id, event.ts, at)
+            if isinstance(event, Decision):
+                new = self._on_decision(join, profile, event, at)
+            elif isinstance(event, Impression):
+                new = self._on_impression(join, profile, event, at)
+            else:
+                new = self._on_click(join, profile, event, at)
+            if new and self._keeps_pages:
+                self._note_page(join, profile)
         if new and user:
             profile.visits.touch(event.ts, self._settings.activeness)
             self._save(user, profile, at)
@@ -103,6 +115,23 @@ class Timeline:
             self.progress.totals.over_limit += join.ignored
         join.ts, join.at, join.last_at = min(join.ts, ts), min(join.at, at), max(join.last_at, at)
         return join
+
+    def _note_page(self, join: Join, profile: Profile) -> None:
+        surface, kept = join.surface or DEFAULT_SURFACE, self.assembler.lessons.view(join).pages
+        pages = [page for page in profile.pages if page.request_id != join.request_id]
+        if kept and join.shown:
+            items, slots, _ = join.layout(NEVER)
+            kinds = join.kinds(items, NEVER)
+            rewards = join.rewards(items, kinds, self._settings)
+            reacted = [
+                max((join.clicks[item, kind][0] for kind in each), default=0)
+                for item, each in zip(items, kinds, strict=True)
+            ]
+            seen = min(sighting[0] for sighting in join.shown.values())
+            pages = sorted([*pages, Page(seen, join.request_id, surface, items, slots, rewards, reacted)])
+            for page in [page for page in pages if page.surface == surface][:-kept]:
+                pages.remove(page)
+        profile.pages = pages
 
     def _first_time(self, user: str, identity: str, at: float) -> bool:
         key = join_key(user, identity, "seen")
@@ -123,6 +152,8 @@ class Timeline:
             self.progress.totals.requests += 1
             join.surface, join.context = decision.surface, decision.context
             join.served = Served(items, propensities, decision.credits[:MAX_TAUGHT], decision.duel, False)
+            if decision.ad:
+                self._on_ad(join, profile, decision, at)
             if self.assembler.teaches(join, at):
                 if decision.snapshot:
                     join.served.snapped, join.built = True, []
@@ -133,6 +164,18 @@ class Timeline:
             join.closes = join.closes or at
         self.assembler.save(join)
         return not served
+
+    def _on_ad(self, join: Join, profile: Profile, decision: Decision, at: float) -> None:
+        assert decision.ad
+        assert join.served
+        slot, snapshot = decision.ad.slot, decision.ad.snapshot
+        join.ad = None if slot is None else decision.items[slot]
+        profile.offers.add(decision.ts, [join.ad or ""])
+        if join.ad:
+            profile.ads.add(decision.ts, [join.ad])
+        if snapshot and self.assembler.teaches(join, at):
+            join.served.ad = replace(decision.ad, snapshot=b"")
+            self.assembler.hold_snapshot(join, snapshot, "ad")
 
     def _on_impression(self, join: Join, profile: Profile, impression: Impression, at: float) -> bool:
         positions = impression.positions or [-1] * len(impression.items)
@@ -162,7 +205,7 @@ class Timeline:
             return False
         if self.assembler.teaches(join, at):
             self.assembler.open(join, at)
-            if not join.earlier and not set(join.snapped_items()).issuperset(new):
+            if not join.earlier and not {*join.snapped_items(), join.ad}.issuperset(new):
                 self.assembler.hold_profile(join, profile)
         join.opened = join.opened or at
         self.progress.totals.shown += len(new)
@@ -187,12 +230,19 @@ class Timeline:
 
     def _on_click(self, join: Join, profile: Profile, click: Click, at: float) -> bool:
         item, known = click.item_id, join.clicks.get((click.item_id, click.kind))
-        if known[0] <= click.ts if known else len(join.clicks) >= MAX_CLICKS:
+        dwell, value = (-1.0 if given is None else given for given in (click.dwell_ms, click.value))
+        reaction = click.ts, at, dwell, value
+        if known:
+            reaction = min(click.ts, known[0]), min(at, known[1]), max(dwell, known[2]), max(value, known[3])
+            if (reaction[0], *reaction[2:]) == (known[0], *known[2:]):
+                return False
+        elif len(join.clicks) >= MAX_CLICKS:
             return False
+        moved = not known or click.ts < known[0]
         self._show(join, profile, {item: (click.ts, UNPLACED, -1, at)}, click.ts, at)
         if item not in join.shown:
             return False  # the list is full
-        if self._settings.rewards.get(click.kind, 0) > 0:
+        if moved and self._settings.rewards.get(click.kind, 0) > 0:
             if known:
                 profile.clicks.remove(known[0], item)
             profile.clicks.add(click.ts, [item])
@@ -202,7 +252,7 @@ class Timeline:
                     self.tally.add([item], known[0], at, clicked=-1)
         self.progress.totals.clicks += not known
         profile.as_of = max(profile.as_of, at)
-        join.clicks[item, click.kind] = click.ts, min(at, known[1] if known else at)
+        join.clicks[item, click.kind] = reaction
         if self.assembler.teaches(join, at):
             join.closes = join.closes or at
         self.assembler.save(join)
@@ -216,25 +266,3 @@ class Timeline:
         if self._settings.rewards.get(click.kind, 0) > 0:
             profile.clicks.add(click.ts, [click.item_id])
         return True
-
-    def _on_user(self, user: str, profile: Profile, record: User, at: float) -> None:
-        latest = (record.ts, bool(record.forget)) > (profile.forget_ts, profile.forgotten)
-        if record.forget is not None and latest:
-            if profile.forgotten:  # nothing from the time in between may come back either
-                profile.erased_until = record.ts - _JUST_BEFORE
-            profile.forgotten, profile.forget_ts = record.forget, record.ts
-        if record.forget and record.ts > profile.erased_until:
-            for key in self.state.keys(user_prefix(user)):
-                self.state.put(key, None)
-            self.assembler.outbox.append(encode(Erasure(user)))
-            until = profile.forget_ts - (0 if profile.forgotten else _JUST_BEFORE)
-            profile = Profile(forgotten=profile.forgotten, forget_ts=profile.forget_ts, erased_until=until)
-        elif not profile.forgotten and record.ts > profile.erased_until:
-            record.history = record.history[-TRAIL_LENGTH:]
-            key, packed = join_key(user, "", "user"), encode(record)
-            held: Blob | None = self.state.get(key)
-            if held is None or (record.ts, packed) > (decode_user(held.data).ts, held.data):
-                self.state.put(key, Blob(packed))
-                profile.described_at = at
-                profile.traits, profile.history = feature_tokens("user", record.features), record.history
-        self._save(user, profile, at)

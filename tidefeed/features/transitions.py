@@ -1,38 +1,41 @@
 """The life of a join after its events: closing, linking to the next list, maturing, and being let go."""
 
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from tidefeed.core.codec import Decoder, encode
+from tidefeed.core.codec import encode
 from tidefeed.core.events import DEFAULT_SURFACE
-from tidefeed.core.records import Step, Transition
-from tidefeed.core.settings import LearningSettings
+from tidefeed.core.records import NO_OUTCOME, Progress, Transition
+from tidefeed.core.settings import Settings
 from tidefeed.core.times import DAY
+from tidefeed.features.arms import Arms
 from tidefeed.features.catalogue import Catalogue
-from tidefeed.features.join import Join, reward
+from tidefeed.features.join import Join
+from tidefeed.features.lessons import Lessons
+from tidefeed.features.past import View
 from tidefeed.features.profile import Profile
 from tidefeed.features.sampling import in_sample
-from tidefeed.features.snapshot import observe
-from tidefeed.features.state import Blob, Chain, State, profile_key, user_prefix
+from tidefeed.features.state import Blob, Chain, State, join_key, profile_key
 
 REPEATS_S = 2 * DAY
 UNSHOWN_S = DAY  # a list may be shown long after its request, as in a mail or a prefetched page
+CHAIN_KEPT_S = 30 * DAY
 _CHAIN_LENGTH = 8
-_decode_profile = Decoder[Profile](Profile)
-
-
-def join_key(user: str, request_id: str, part: str = "join") -> str:
-    return f"{user_prefix(user)}{part}:{request_id}"
 
 
 class Assembler:
     """Turns joins into transitions. Snapshots are stored apart, since only a join is often rewritten."""
 
-    def __init__(self, settings: LearningSettings, state: State, catalogue: Callable[[], Catalogue]) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, state: State, catalogue: Callable[[], Catalogue], views: Mapping[str, View]
+    ) -> None:
+        self._settings = settings.learning
         self._state = state
-        self._catalogue = catalogue
-        self._revisable_s = settings.click_window_s + settings.revise_s
+        self.lessons = Lessons(settings.learning, state, catalogue, views)
+        self.arms = Arms(settings)
+        self._revisable_s = self.lessons.revisable_s
+        # By then the visit's next list, if it has one, has closed. The second is for timers that coincide.
+        self._visit_s = self._settings.activeness.visit_gap_s + self._settings.click_window_s + 1
         self.outbox: list[bytes] = []  # encoded transitions and erasures
 
     def drain(self) -> list[bytes]:
@@ -43,15 +46,14 @@ class Assembler:
         due = join.closes or join.matures or join.held_until or join.last_at + REPEATS_S
         self._state.put(join_key(join.user, join.request_id), join, due)
 
-    def hold_snapshot(self, join: Join, snapshot: bytes) -> None:
-        self._state.put(join_key(join.user, join.request_id, "snapshot"), Blob(snapshot))
+    def hold_snapshot(self, join: Join, snapshot: bytes, part: str = "snapshot") -> None:
+        self._state.put(join_key(join.user, join.request_id, part), Blob(snapshot))
         self._hold_inputs(join)
 
     def hold_profile(self, join: Join, profile: Profile) -> None:
         """Keep the profile as it is now, in case the scorer's snapshot never comes or lacks an item."""
         join.earlier = True
-        self._state.put(join_key(join.user, join.request_id, "earlier"), Blob(encode(profile)))
-        self._hold_inputs(join)
+        self.hold_snapshot(join, encode(profile), "earlier")
 
     def _hold_inputs(self, join: Join) -> None:
         self._hold(join, join.last_at + UNSHOWN_S if join.opened is None else self._final_at(join))
@@ -76,22 +78,29 @@ class Assembler:
             return False
         return join.opened is None or at <= join.opened + self._revisable_s
 
-    def _final_at(self, join: Join) -> float:
-        lifetime = self._settings.activeness.horizon_s if join.long_lived else 0
-        return (join.opened or 0) + max(lifetime, self._revisable_s)
+    def _waits_for_visit(self, join: Join) -> bool:
+        return bool(join.user and (self.lessons.view(join).episodic or (join.served and join.served.ad)))
 
-    def wake(self, join: Join) -> None:
+    def _waits_for_activeness(self, join: Join) -> bool:
+        return join.long_lived and not self.lessons.view(join).cards
+
+    def _final_at(self, join: Join) -> float:
+        lifetime = self._settings.activeness.horizon_s if self._waits_for_activeness(join) else 0
+        visit = self._visit_s if self._waits_for_visit(join) else 0
+        return (join.opened or 0) + max(lifetime, visit, self._revisable_s)
+
+    def wake(self, join: Join, progress: Progress) -> None:
         """The clock has reached the time that `save` set."""
         if join.closes:
             now, join.closes = join.closes, None
             self._hold(join, self._final_at(join))
-            self._close(join, now)
-            if join.revisions == 1 and join.long_lived:
+            self._close(join, now, progress)
+            if join.revisions == 1 and self._waits_for_visit(join):
+                join.matures = (join.opened or 0) + self._visit_s
+            elif join.revisions == 1 and self._waits_for_activeness(join):
                 join.matures = self._final_at(join)
         elif join.matures:
-            rule, join.matures = self._settings.activeness, None
-            profile: Profile = self._state.get(profile_key(join.user)) or Profile()
-            self._publish(join, profile.visits.activeness(join.ts + rule.horizon_s, rule))
+            self._mature(join)
         elif join.held_until:
             self._let_go(join)
         else:
@@ -99,16 +108,47 @@ class Assembler:
             return
         self.save(join)
 
-    def _close(self, join: Join, now: float) -> None:
-        before, after = self._neighbours(join, now)
+    def _mature(self, join: Join) -> None:
+        now, join.matures, activeness = join.matures or 0, None, None
+        if self._waits_for_activeness(join):
+            rule, profile = self._settings.activeness, self._state.get(profile_key(join.user)) or Profile()
+            if now < self._final_at(join):
+                join.matures = self._final_at(join)
+            elif profile.merged_at < join.ts:  # a merged id falls silent, but its user did not leave
+                activeness = profile.visits.activeness(join.ts + rule.horizon_s, rule)
+        join.matured = True
+        self._publish(join, activeness)
+
+    def _close(self, join: Join, now: float, progress: Progress) -> None:
+        key = join_key(join.user, join.surface or DEFAULT_SURFACE, "chain")
+        chain: Chain = (join.user and self._state.get(key)) or Chain()
+        before, after, returned = self._place(join, chain)
         if after:
             self._link(join, after)
-        self._publish(join)
+        join.previous = before.request_id if before else None
+        self._credit_arm(join, self._publish(join), chain, returned, progress)
+        if join.user:
+            self._state.put(key, chain, now + CHAIN_KEPT_S)
         if before and before.held_until and before.revisions and now < self._final_at(before):
             self._link(before, join)
             if not before.closes:
                 self._publish(before)
             self.save(before)
+
+    def _credit_arm(
+        self, join: Join, lessons: list[Transition], chain: Chain, returned: bool, progress: Progress
+    ) -> None:
+        outcome, counted = NO_OUTCOME, join.counted
+        if join.served and not join.foreign and lessons:
+            rewards = lessons[0].rewards
+            if join.served.items and set(join.served.items).issuperset(lessons[0].items):
+                outcome = len(rewards), sum(reward > 0 for reward in rewards), sum(rewards), 0
+        if outcome != counted:
+            change = outcome[0] - counted[0], outcome[1] - counted[1], outcome[2] - counted[2], returned
+            if not join.user:
+                chain.since, chain.outcome = self.arms.since(progress, join.surface or ""), counted
+            self.arms.add(progress, join.surface or DEFAULT_SURFACE, chain, change, join.opened or 0)
+            join.counted = outcome
 
     def _link(self, join: Join, after: Join) -> None:
         if after.held_until:
@@ -116,77 +156,36 @@ class Assembler:
             self._hold(after, self._final_at(join) + 1)  # it must outlast the last revision that needs it
             self.save(after)
 
-    def _neighbours(self, join: Join, now: float) -> tuple[Join | None, Join | None]:
-        """Put the list in its place among the user's others. They do not always close in order."""
-        if not join.user:
-            return None, None
-        key = join_key(join.user, join.surface or DEFAULT_SURFACE, "chain")
-        chain: Chain = self._state.get(key) or Chain()
+    def _place(self, join: Join, chain: Chain) -> tuple[Join | None, Join | None, bool]:
+        """Put the list among the user's others, which do not always close in order.
+
+        Returns its neighbours, and whether the list before it was in an earlier visit.
+        """
         lists = [other for other in chain.lists if other[1] != join.request_id]
         place = bisect(lists, own := (join.ts, join.request_id))
-        before = self._state.get(join_key(join.user, lists[place - 1][1])) if place else None
-        after = self._state.get(join_key(join.user, lists[place][1])) if place < len(lists) else None
+        before = self.lessons.neighbour(join, lists[place - 1][1] if place else None)
+        after = self.lessons.neighbour(join, lists[place][1] if place < len(lists) else None)
+        returned = place > 0 and join.ts - lists[place - 1][0] >= self._settings.activeness.visit_gap_s
         lists.insert(place, own)
-        self._state.put(key, Chain(lists[-_CHAIN_LENGTH:]), now + REPEATS_S)
-        return before, after
+        chain.lists = lists[-_CHAIN_LENGTH:]
+        return before, after, returned
 
     def _let_go(self, join: Join) -> None:
-        self._state.put(join_key(join.user, join.request_id, "snapshot"), None)
-        if join.earlier:
-            self._state.put(join_key(join.user, join.request_id, "earlier"), None)
+        served = join.served
+        for part, held in (("snapshot", True), ("earlier", join.earlier), ("ad", served and served.ad)):
+            if held:
+                self._state.put(join_key(join.user, join.request_id, part), None)
         join.held_until, join.earlier, join.built, join.context = None, False, [], {}
-        if join.served:
-            join.served.snapped = False
-            join.served.items, join.served.propensities, join.served.credits = [], [], []
+        if served:
+            served.snapped, served.ad = False, None
+            served.items, served.propensities, served.credits = [], [], []
 
-    def _step(self, join: Join, items: list[str]) -> Step:
-        key = join_key(join.user, join.request_id, "snapshot")
-        index = {item: i for i, item in enumerate(join.snapped_items())}
-        if all(item in index for item in items):
-            return Step(self._state.get(key).data, [index[item] for item in items])
-        earlier = self._state.get(join_key(join.user, join.request_id, "earlier"))
-        profile = _decode_profile(earlier.data) if earlier else Profile()
-        catalogue, rule = self._catalogue(), self._settings.activeness
-        snapshot = observe(catalogue, rule, profile, join.context, catalogue.rows(items), join.ts, join.at)
-        join.built, packed = items, snapshot.pack()
-        self._state.put(key, Blob(packed))
-        return Step(packed, list(range(len(items))))
-
-    def _next_step(self, join: Join) -> Step | None:
-        after: Join | None = self._state.get(join_key(join.user, join.next)) if join.next else None
-        if after is None or not after.held_until:
-            return None
-        step = self._step(after, after.layout((after.opened or 0) + self._revisable_s)[0])
-        self.save(after)
-        return step
-
-    def _publish(self, join: Join, activeness: float | None = None) -> None:
-        until = (join.opened or 0) + self._revisable_s
-        items, slots, served_slots = join.layout(until)
-        step, kinds = self._step(join, items), join.kinds(items, until)
-        propensities: list[float | None] = [None] * len(items)
-        credits: list[float | None] = [None] * len(items)
-        if (served := join.served) and not join.built:
-            propensities = [None if slot is None else served.propensities[slot] for slot in served_slots]
-            if served.credits:
-                credits = [None if slot is None else served.credits[slot] for slot in served_slots]
-        transition = Transition(
-            join.user,
-            join.request_id,
-            join.surface or DEFAULT_SURFACE,
-            join.revisions,
-            join.ts,
-            join.at,
-            step,
-            items,
-            slots,
-            kinds,
-            [reward(each, self._settings.rewards) for each in kinds],
-            propensities,
-            credits,
-            served.duel if served else 0,
-            self._next_step(join),
-            activeness,
-        )
-        self.outbox.append(encode(transition))
+    def _publish(self, join: Join, activeness: float | None = None) -> list[Transition]:
+        after = self.lessons.neighbour(join, join.next)
+        after = after if after and after.held_until else None
+        lessons = self.lessons.read(join, after, activeness)
+        if after:
+            self.save(after)
+        self.outbox += map(encode, lessons)
         join.revisions += 1
+        return lessons

@@ -7,11 +7,11 @@ from tidefeed.core.events import AnyEvent, Item, Recommendation, Request
 from tidefeed.core.records import Entry, Erasure, Pack, Transition, decode_lesson
 from tidefeed.core.settings import Settings
 from tidefeed.export.gate import Gate
-from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.state import profile_key
 from tidefeed.features.timeline import Timeline
 from tidefeed.models.training import Training
 from tidefeed.serving.ranker import Ranker
+from tidefeed.serving.registry import load_views, new_catalogue
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +20,8 @@ class Loop:
     """Events arrive at their own `ts`. Counters, windows and models move only in `advance`."""
 
     def __init__(self, settings: Settings) -> None:
-        self.catalogue = Catalogue(settings)
-        self.timeline = Timeline(settings, lambda: self.catalogue)
+        self.catalogue = new_catalogue(settings)
+        self.timeline = Timeline(settings, lambda: self.catalogue, load_views(settings))
         self.ranker = Ranker(
             settings,
             self.catalogue,
@@ -42,6 +42,9 @@ class Loop:
             return answer
         else:
             self.timeline.apply(Pack([Entry(event.ts, event.user_id or "", event)]))
+            identities = self.timeline.identities
+            while identities.relayed:
+                self.timeline.apply(Pack([identities.relayed.pop(0)]))
         return None
 
     def advance(self, clock: float, *, publish: bool = True) -> list[Transition | Erasure]:
@@ -70,4 +73,4 @@ class Loop:
         except DamagedError as error:
             log.warning("a version of %s was rejected: %s", name, error)
         else:
-            self.ranker.install(name, policy, self.ranker.version(name) + 1)
+            self.ranker.install(name, policy, self.ranker.version(name) + 1, warm=False)

@@ -23,7 +23,7 @@ def noise(network: nn.Module, seed: int) -> Iterator[Tensor]:
 @torch.no_grad()
 def perturb(weights: Iterable[Tensor], draws: Iterable[Tensor], size: float) -> None:
     for weight, draw in zip(weights, draws, strict=True):
-        weight *= 1 + size * draw
+        weight *= 1 + size * draw.to(weight.device)
 
 
 class Duels:

@@ -88,7 +88,7 @@ class RequestGraph(nn.Module):
 Inputs = tuple[dict[str, Array], Array]  # what `encode_request` gave, and the items' tokens
 
 
-def collate(inputs: Sequence[Inputs]) -> dict[str, Tensor]:
+def collate(inputs: Sequence[Inputs]) -> dict[str, Array]:
     feeds = [feed for feed, _ in inputs]
     longest = max(feed["tokens"].shape[1] for feed in feeds)
     batch = {
@@ -102,4 +102,4 @@ def collate(inputs: Sequence[Inputs]) -> dict[str, Tensor]:
     for row, feed in enumerate(feeds):
         count = feed["tokens"].shape[1]
         batch["tokens"][row, :count], batch["bags"][row, :, :count] = feed["tokens"][0], feed["bags"][0]
-    return {name: torch.from_numpy(array) for name, array in batch.items()}
+    return batch

@@ -1,51 +1,150 @@
-"""What the trainer asks of a model."""
+"""What the trainer asks of a model, and what every model's training has in common."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from tidefeed.core.codec import Array
+from tidefeed.core.errors import TidefeedError
 from tidefeed.core.records import Transition
+from tidefeed.core.settings import LearningSettings
+from tidefeed.models.states import Weights, load_optimiser, optimiser_state, prefixed, unprefixed
 
-Weights = dict[str, Tensor]
+Network = TypeVar("Network", bound=nn.Module)
+Example = TypeVar("Example")
+
+_TARGET_EVERY = 100
+_AVERAGE_OVER = 100  # steps
+# Adam gives a token that was seen once as large a step as any other, and the network then learns lists by
+# heart. With a floor under its denominator and a strong decay, a token keeps only what its evidence supports.
+EMBEDDING_RULE = {"eps": 1e-2, "weight_decay": 20.0}
 
 
 @dataclass
 class Traceable:
-    """A module to be served as one ONNX graph."""
+    """A module to be served as one ONNX graph. It has one output."""
 
     module: nn.Module
     inputs: dict[str, Array]  # in the order of the module's arguments
     varying: Mapping[str, Sequence[int]]  # the axes of each input whose size changes between calls
 
 
-class Learner(Protocol):
-    """Built as `Learner(options, learning settings)`. It gets whole lists, and says what an action is."""
+Graphs = tuple[dict[str, Traceable], dict[str, Any]]  # by name, and any facts that the policy needs
 
-    major_period_s: float  # 0 to train continuously
-    major_steps: int
 
-    def example(self, transition: Transition) -> Any:
+class Learner(ABC, Generic[Network, Example]):
+    """A subclass is built as `Learner(options, learning settings)`. It gets whole lists.
+
+    `online` is trained, `target` follows it, and `average` is what serves: the mean of recent weights ranks
+    better than any one step's.
+    """
+
+    major_period_s = 0.0  # 0 to train continuously
+    major_steps = 100
+    matured_share = 0.25  # of a batch
+
+    def __init__(self, build: Callable[[], Network], learning: LearningSettings, rate: float) -> None:
+        self.device = torch.device(learning.device)
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            raise TidefeedError(f'learning.device is "{learning.device}", and torch finds no GPU here')
+        with torch.random.fork_rng([]):
+            torch.manual_seed(learning.seed)
+            self.online = build()
+        self.target, self.average, self._spare, self._served = (
+            copy.deepcopy(self.online).requires_grad_(False) for _ in range(4)
+        )
+        for network in (self.online, self.target, self.average, self._spare):
+            network.to(self.device)
+        self.optimiser = torch.optim.AdamW(self.parameter_groups(), rate, weight_decay=0, fused=True)
+        self.steps = 0
+
+    @abstractmethod
+    def example(self, transition: Transition) -> Example:
         """The inputs and labels of one list. It is cached, so it must not depend on the weights."""
+
+    @abstractmethod
+    def step(self, examples: Sequence[Example]) -> float:
+        """One update, usually by `descend`. Returns the loss."""
+
+    @abstractmethod
+    def misfit(self, network: Network, examples: Sequence[Example]) -> Tensor:
+        """[examples] how badly this network explains each one's feedback, from 0 up. The gate compares it."""
+
+    @abstractmethod
+    def graphs(self, example: Example) -> Graphs:
+        """The graphs of `served()`, with real inputs to check them on."""
 
     def observe(self, transition: Transition) -> None:
         """Called once for each list, in order of arrival, for learning that is not from replay."""
 
-    def step(self, examples: Sequence[Any]) -> float:
-        """One gradient step. Returns the loss."""
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        tables = {
+            each.weight for each in self.online.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)
+        }
+        trained = [weight for weight in self.online.parameters() if weight.requires_grad]
+        return [
+            {"params": [weight for weight in trained if weight in tables], **EMBEDDING_RULE},
+            {"params": [weight for weight in trained if weight not in tables]},
+        ]
+
+    def tensors(self, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+        return {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
+
+    def update(self, loss: Tensor) -> None:
+        """Move the weights that this loss reaches."""
+        self.optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.online.parameters(), 10, foreach=True)
+        self.optimiser.step()
+
+    def descend(self, loss: Tensor) -> float:
+        """The last or only update of a step, after which the average and the target follow."""
+        self.update(loss)
+        self.steps += 1
+        blend(self.average, self.online, max(1 / _AVERAGE_OVER, 10 / (self.steps + 9)))
+        self.follow()
+        return loss.item()
+
+    def follow(self) -> None:
+        if self.steps % _TARGET_EVERY == 0:
+            self.target.load_state_dict(self.online.state_dict())
+
+    def served(self) -> Network:
+        """The average, on the processor. The next call overwrites it."""
+        self._served.load_state_dict(self.average.state_dict())
+        return self._served
 
     def weights(self) -> Weights:
         """A copy of what would be served now."""
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self.average.state_dict().items()}
 
-    def losses(self, weights: Weights, examples: Sequence[Any]) -> Array:
-        """How badly these weights explain each example's feedback."""
-
-    def graphs(self, example: Any) -> tuple[dict[str, Traceable], dict[str, int]]:
-        """What to serve, with real inputs to check it on, and any facts that the policy needs."""
+    @torch.no_grad()
+    def losses(self, weights: Weights, examples: Sequence[Example]) -> Array:
+        self._spare.load_state_dict(weights)
+        return self.misfit(self._spare, examples).cpu().numpy()
 
     def state(self) -> Weights:
         """All that `load` needs for training to go on exactly as it would have."""
+        state = {"steps": torch.tensor(self.steps)} | prefixed("optimiser", optimiser_state(self.optimiser))
+        for name in ("online", "target", "average"):
+            state |= prefixed(name, getattr(self, name).state_dict())
+        return {name: tensor.cpu() for name, tensor in state.items()}
 
-    def load(self, state: Weights) -> None: ...
+    def load(self, state: Weights) -> None:
+        for name in ("online", "target", "average"):
+            getattr(self, name).load_state_dict(unprefixed(name, state))
+        load_optimiser(self.optimiser, unprefixed("optimiser", state))
+        self.steps = int(state["steps"])
+
+
+@torch.no_grad()
+def blend(follower: nn.Module, leader: nn.Module, share: float) -> None:
+    """θ' ← share · θ + (1 − share) · θ'. Buffers are copied."""
+    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), share)
+    for own, theirs in zip(follower.buffers(), leader.buffers(), strict=True):
+        own.copy_(theirs)

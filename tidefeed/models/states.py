@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor
 from torch.optim import Optimizer
 
-from tidefeed.models.learner import Weights
+Weights = dict[str, Tensor]
 
 
 def prefixed(prefix: str, state: Mapping[str, Tensor]) -> Weights:

@@ -18,7 +18,6 @@ HELD_OUT_SHARE = 0.02
 _HELD_OUT_LISTS = 300
 _DIAGNOSED_LISTS = 1000
 _BATCH_LISTS = (8, 64)  # a small memory takes small batches, so that its few passes still make enough steps
-_MATURED_SHARE = 0.25  # of a batch
 
 
 class Tallies(Struct):
@@ -45,7 +44,7 @@ class SavedTraining(Struct):
 
 class Training:
     def __init__(self, surface: Surface, settings: LearningSettings) -> None:
-        self.learner: Learner = surface.new("learner", settings)
+        self.learner: Learner[Any, Any] = surface.new("learner", settings)
         self.recent, self.matured = Ring(settings.recent_lists), Ring(settings.matured_lists)
         self.held_out = Ring(_HELD_OUT_LISTS)
         self.tallies = Tallies()
@@ -72,7 +71,7 @@ class Training:
         if first:
             self.learner.observe(lesson)
             self._earn(lesson.ts)
-        elif lesson.activeness is not None and not self.matured.revise(lesson):
+        elif lesson.matured and not self.matured.revise(lesson):
             self.matured.add(lesson)
             self._earn(lesson.ts)
 
@@ -100,7 +99,7 @@ class Training:
 
     def step(self) -> float:
         size = self._batch_size()
-        matured = min(int(size * _MATURED_SHARE), len(self.matured))
+        matured = min(int(size * self.learner.matured_share), len(self.matured))
         batch = self.recent.sample(size - matured, self._rng) + self.matured.sample(matured, self._rng)
         self.tallies.owed -= size
         self.tallies.steps += 1

@@ -7,7 +7,7 @@ import numpy as np
 from tidefeed.core.codec import Array
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.exploration import draw_greedy
-from tidefeed.serving.policy import ListOptions, Slate
+from tidefeed.serving.policy import ListOptions, Order, Slate
 
 _CLICKED_6H, _SHOWN_6H = 1, 6
 _PRIOR_SHOWN = 10
@@ -24,13 +24,19 @@ class Trending:
     def __init__(self, options: ListOptions) -> None:
         self._uniform = options.uniform_share
 
-    def choose(self, snapshot: Snapshot, k: int, reader: str, rng: random.Random) -> Slate:
-        return draw_greedy(trending_scores(snapshot.counts), k, self._uniform, rng)
+    def score(self, snapshot: Snapshot) -> Array:
+        return trending_scores(snapshot.counts)
+
+    def choose(self, snapshot: Snapshot, order: Order, rng: random.Random) -> Slate:
+        return draw_greedy(self.score(snapshot), order, self._uniform, rng)
 
 
 class Random:
     def __init__(self, options: ListOptions) -> None:
         pass
 
-    def choose(self, snapshot: Snapshot, k: int, reader: str, rng: random.Random) -> Slate:
-        return draw_greedy(np.zeros(len(snapshot.ages)), k, 1.0, rng)
+    def score(self, snapshot: Snapshot) -> Array:
+        return np.zeros(len(snapshot.ages))
+
+    def choose(self, snapshot: Snapshot, order: Order, rng: random.Random) -> Slate:
+        return draw_greedy(self.score(snapshot), order, 1.0, rng)

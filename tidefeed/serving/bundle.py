@@ -24,7 +24,7 @@ class Graph(Struct):
 class Bundle(Struct):
     graphs: dict[str, Graph]
     tables: dict[str, Array]  # embeddings are fed as inputs, so graphs share them and load quickly
-    facts: dict[str, int]
+    facts: dict[str, Any]
 
 
 decode_bundle = Decoder[Bundle](Bundle)

@@ -12,7 +12,7 @@ from tidefeed.features.sampling import in_sample
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
 from tidefeed.serving.exploration import draw_greedy, draw_interleaved
-from tidefeed.serving.policy import ListOptions, Slate
+from tidefeed.serving.policy import ListOptions, Order, Slate
 
 _VARIANTS: dict[str, dict[str, Any]] = {
     "DN": {"gamma": 0, "beta": 0, "duel_share": 0},
@@ -70,19 +70,22 @@ class DrnPolicy:
         self._main = _Network(bundle, "main")
         self._explorer = _Network(bundle, "explorer") if "explorer.item" in bundle.graphs else None
 
-    def warm(self, serials: Array, item_tokens: Array) -> None:
+    def warm(self, serials: Array, items: Array) -> None:
         for network in filter(None, (self._main, self._explorer)):
-            network.items.get(serials, item_tokens)
+            network.items.get(serials, items)
 
-    def choose(self, snapshot: Snapshot, k: int, reader: str, rng: Random) -> Slate:
+    def score(self, snapshot: Snapshot) -> Array:
+        return self._main.score(snapshot, encode_request(snapshot))
+
+    def choose(self, snapshot: Snapshot, order: Order, rng: Random) -> Slate:
         options, feed = self._options, encode_request(snapshot)
         scores = self._main.score(snapshot, feed)
         # The reader decides who duels, not a coin: the propensity would otherwise need both networks always.
-        if self._explorer is None or not in_sample(f"duel {self._duel}", reader, options.duel_share):
-            return draw_greedy(scores, k, options.uniform_share, rng)
+        if self._explorer is None or not in_sample(f"duel {self._duel}", order.reader, options.duel_share):
+            return draw_greedy(scores, order, options.uniform_share, rng)
         explored = self._explorer.score(snapshot, feed)
         slate = draw_interleaved(
-            scores, explored, k, options.uniform_share, rng, shared_credit=options.shared_credit
+            scores, explored, order, options.uniform_share, rng, shared_credit=options.shared_credit
         )
         slate.duel = self._duel
         return slate

@@ -1,16 +1,17 @@
-"""Drawing a list slot by slot, with the exact probability of each draw.
+"""Drawing a list slot by slot, with the exact probability of each draw, given the pins and caps.
 
-Each slot is uniform over the unused candidates with a small probability. Otherwise it comes from the ranking,
+Each slot is uniform over the free candidates with a small probability. Otherwise it comes from the ranking,
 or from one of two rankings by probabilistic interleaving (Hofmann et al., 2011, as DRN uses it).
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from random import Random
 
 import numpy as np
 
 from tidefeed.core.codec import Array
-from tidefeed.serving.policy import Slate
+from tidefeed.serving.policy import Order, Slate
 
 
 def top(scores: Array, k: int) -> list[int]:
@@ -18,23 +19,64 @@ def top(scores: Array, k: int) -> list[int]:
     return np.argsort(-scores, kind="stable")[:k].tolist()
 
 
-def _any_unused(count: int, used: set[int], rng: Random) -> int:
-    while (pick := rng.randrange(count)) in used:
-        pass
-    return pick
+class Pool:
+    """The candidates that a slot may still get."""
+
+    def __init__(self, count: int, order: Order) -> None:
+        self._count, self._order = count, order
+        self._filled = Counter[int]() if order.cap else None
+        self.barred = set[int]()
+        self.depth = count if order.cap else order.k  # a ranking this long never runs out
+        for pick in order.pins.values():
+            self.take(pick)
+
+    def slots(self) -> Iterator[tuple[int, int | None, int]]:
+        """Each slot, its pinned candidate if it has one, and how many are free. Pins close up any gap."""
+        pins = self._order.pins
+        for slot in range(self._order.k):
+            free = self._count - len(self.barred)
+            if free or slot in pins:
+                yield slot, pins.get(slot), free
+
+    def any(self, rng: Random) -> int:
+        while (pick := rng.randrange(self._count)) in self.barred:
+            pass
+        return pick
+
+    def take(self, pick: int) -> list[int]:
+        """Returns the others that this bars, by filling their category."""
+        self.barred.add(pick)
+        if self._filled is None or not (category := self._order.categories[pick]):
+            return []
+        self._filled[category] += 1
+        if self._filled[category] != self._order.cap:
+            return []
+        same = (index for index, other in enumerate(self._order.categories) if other == category)
+        others = [index for index in same if index not in self.barred]
+        self.barred.update(others)
+        return others
 
 
-def draw_greedy(scores: Array, k: int, uniform: float, rng: Random) -> Slate:
-    ranking, best = top(scores, k), 0
-    picks, propensities, used = [], [], set[int]()
-    for left in range(len(scores), len(scores) - k, -1):
-        while ranking[best] in used:
-            best += 1
-        pick = _any_unused(len(scores), used, rng) if rng.random() < uniform else ranking[best]
-        used.add(pick)
+def draw_greedy(scores: Array, order: Order, uniform: float, rng: Random) -> Slate:
+    """`scores` is [n], or [k, n] where each slot has its own."""
+    pool, by_slot = Pool(scores.shape[-1], order), scores.ndim == 2
+    rankings = np.argsort(-scores, kind="stable")[..., : pool.depth].tolist()
+    barred, ranking, best = pool.barred, rankings, 0
+    slots, picks, propensities = [], [], list[float | None]()
+    for slot, pick, free in pool.slots():
+        if pick is None:
+            if by_slot:
+                ranking, best = rankings[slot], 0
+            while ranking[best] in barred:
+                best += 1
+            pick = pool.any(rng) if rng.random() < uniform else ranking[best]
+            pool.take(pick)
+            propensities.append(uniform / free + (1 - uniform) * (pick == ranking[best]))
+        else:
+            propensities.append(1.0)
+        slots.append(slot)
         picks.append(pick)
-        propensities.append(uniform / left + (1 - uniform) * (pick == ranking[best]))
-    return Slate(picks, scores.take(picks).tolist(), propensities)
+    return Slate(picks, (scores[slots, picks] if by_slot else scores.take(picks)).tolist(), propensities)
 
 
 class RankDraws:
@@ -59,19 +101,26 @@ class RankDraws:
 
 
 def draw_interleaved(
-    scores: Array, explorer_scores: Array, k: int, uniform: float, rng: Random, *, shared_credit: bool
+    scores: Array, explorer_scores: Array, order: Order, uniform: float, rng: Random, *, shared_credit: bool
 ) -> Slate:
-    lists = RankDraws(top(scores, k), rng), RankDraws(top(explorer_scores, k), rng)
-    slate, used = Slate([], [], []), set[int]()
-    for left in range(len(scores), len(scores) - k, -1):
-        side = None if rng.random() < uniform else rng.random() < 0.5
-        pick = _any_unused(len(scores), used, rng) if side is None else lists[side].draw()
-        used.add(pick)
-        main, explorer = lists[0].strike(pick), lists[1].strike(pick)
+    pool, slate = Pool(len(scores), order), Slate([], [], [])
+    lists = [
+        RankDraws([item for item in top(each, pool.depth) if item not in pool.barred], rng)
+        for each in (scores, explorer_scores)
+    ]
+    for _, pick, free in pool.slots():
+        propensity, credit = 1.0, None
+        if pick is None:
+            side = None if rng.random() < uniform else rng.random() < 0.5
+            pick = pool.any(rng) if side is None else lists[side].draw()
+            main, explorer = lists[0].strike(pick), lists[1].strike(pick)
+            for other in pool.take(pick):
+                lists[0].strike(other)
+                lists[1].strike(other)
+            propensity = uniform / free + (1 - uniform) * (main + explorer) / 2
+            credit = None if side is None else explorer / (main + explorer) if shared_credit else float(side)
         slate.picks.append(pick)
-        slate.propensities.append(uniform / left + (1 - uniform) * (main + explorer) / 2)
-        slate.credits.append(
-            None if side is None else explorer / (main + explorer) if shared_credit else float(side)
-        )
+        slate.propensities.append(propensity)
+        slate.credits.append(credit)
     slate.scores = scores.take(slate.picks).tolist()
     return slate

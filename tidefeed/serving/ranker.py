@@ -4,21 +4,27 @@ import logging
 import math
 from collections.abc import Callable
 from random import Random
+from typing import Any
+
+import numpy as np
 
 from tidefeed.core.codec import Array
-from tidefeed.core.events import RankedItem, Recommendation, Request
-from tidefeed.core.records import Decision
-from tidefeed.core.settings import Settings
+from tidefeed.core.events import DEFAULT_K, RankedItem, Recommendation, Request
+from tidefeed.core.records import AdDecision, Decision
+from tidefeed.core.settings import MAIN_ARM, Settings, ads_name, split_name
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile
 from tidefeed.features.snapshot import MAX_TAUGHT, Snapshot, observe
+from tidefeed.serving.ads import AdDesk, RandomAd
 from tidefeed.serving.baselines import Trending
 from tidefeed.serving.bundle import CACHED_ITEMS
-from tidefeed.serving.policy import LearnedPolicy, ListOptions, Policy, Slate
-from tidefeed.serving.registry import load_surfaces
+from tidefeed.serving.exploration import draw_greedy, top
+from tidefeed.serving.filters import allowed
+from tidefeed.serving.policy import ListOptions, Order, Placement, Slate, Warmable
+from tidefeed.serving.registry import Surface, load_surfaces
 from tidefeed.serving.retrieval import Retriever
+from tidefeed.serving.routing import Router
 
-ARM = "main"
 MAX_RETRIEVED = 1000
 _NOBODY = Profile()
 _WARM_ITEMS = 256  # at a time, so that the serving thread never waits long for the interpreter
@@ -36,96 +42,216 @@ class Ranker:
         self._profiles = profiles
         self._rule = settings.learning.activeness
         self._rng = Random(seed)
-        self._stand_in = Trending(ListOptions())
-        self._policies: dict[str, tuple[Policy, int]] = {
+        self._route = Router(settings)
+        self._ads = AdDesk(catalogue, self._rng)
+        self._views = {name: surface.options.view for name, surface in self.surfaces.items()}
+        self._stand_in, self._ad_stand_in = Trending(ListOptions()), RandomAd(share=0.5)
+        self._policies: dict[str, tuple[Any, int]] = {
             name: (surface.new("policy"), 0) for name, surface in self.surfaces.items() if not surface.learns
         }
 
-    def install(self, surface: str, policy: LearnedPolicy, version: int) -> None:
+    def install(self, surface: str, policy: Warmable, version: int, *, warm: bool = True) -> None:
         """Warm the policy on the latest items, and swap it in. It is safe from another thread."""
-        # Serials are read before tokens and written after them, so a race can only fill a stale serial.
-        serials = self._catalogue.serials.copy()
-        (rows,) = (serials > max(0, serials.max(initial=0) - CACHED_ITEMS // 2)).nonzero()
-        for start in range(0, len(rows), _WARM_ITEMS):
-            part = rows[start : start + _WARM_ITEMS]
-            policy.warm(serials[part], self._catalogue.tokens[part])
+        if warm:
+            # Serials are read before items and written after them, so a race can only fill a stale serial.
+            catalogue, serials = self._catalogue, self._catalogue.serials.copy()
+            (rows,) = (serials > max(0, serials.max(initial=0) - CACHED_ITEMS // 2)).nonzero()
+            for start in range(0, len(rows), _WARM_ITEMS):
+                part = rows[start : start + _WARM_ITEMS]
+                policy.warm(
+                    serials[part], (catalogue.cards if self._views[surface].cards else catalogue.tokens)[part]
+                )
         self._policies[surface] = policy, version
 
     def version(self, surface: str) -> int:
         return self._policies[surface][1] if surface in self._policies else 0
 
+    def forget(self, user: str) -> None:
+        self.retriever.forget(user)
+        self._ads.forget(user)
+
     def answer(
         self, request: Request, at: float, fallback: str | None = None
     ) -> tuple[Recommendation, Decision | None]:
         """`fallback` asks for the cheap answer, and says why. Nothing is recorded of a forgotten user."""
-        user = request.user_id or ""
-        profile = (user and self._profiles(user)) or _NOBODY
-        rows = self._candidates(request, profile, at, hurried=fallback is not None)
-        k, version = min(request.k, len(rows)), self.version(request.surface)
-        packed = None
-        if fallback or not k:
-            slate = Slate(list(range(k)), [0.0] * k, [1.0] * k)
+        surface, profile = self._look_up(request)
+        rows, order = self._order(request, surface, profile, at, hurried=fallback is not None)
+        version, packed, ad = self.version(surface.name), None, None
+        if fallback or not order.k:
+            slate = draw_greedy(np.zeros(len(rows)), order, 0, self._rng)
         else:
-            snapshot = observe(self._catalogue, self._rule, profile, request.context, rows, request.ts, at)
-            slate, version, fallback = self._choose(request, snapshot, k)
+            snapshot = self._observe(request, surface.name, profile, rows, at)
+            slate, version, fallback = self._choose(surface.name, snapshot, order)
             if profile.as_of <= at:
                 packed = snapshot.select(slate.picks[:MAX_TAUGHT]).pack()
-        items = self._catalogue.ids.take(rows.take(slate.picks)).tolist()
-        ranked = list(map(RankedItem, items, slate.scores, slate.propensities))
-        model = self.surfaces[request.surface].model
-        answer = Recommendation(
-            request.request_id, request.user_id, request.surface, ranked, model, version, ARM, fallback
-        )
-        if profile.forgotten:
-            return answer, None
+        rows = rows.take(slate.picks)
+        items = self._catalogue.ids.take(rows).tolist()
+        user = "" if profile.forgotten else request.user_id or ""
         if user and request.candidates is None:
             self.retriever.remember(user, items, request.ts)
+        if surface.settings.ads and items and fallback in (None, "no_model", "model_error"):
+            ad = self._add_ad(request, surface, user, profile, at, rows, order, slate, items)
+        answer = self._recommendation(request, surface, items, slate, version, fallback)
+        if ad and ad.slot is not None:
+            answer.items[ad.slot].ad = True
+        if profile.forgotten:
+            return answer, None
         return answer, Decision(
             request.request_id,
             request.ts,
-            request.surface,
+            surface.name,
             items,
             slate.propensities,
             slate.credits,
             slate.duel,
-            model,
+            surface.model,
             version,
             request.context,
             packed,
+            slate.scores,
+            ad,
         )
+
+    def scores(self, request: Request, at: float) -> Recommendation:
+        """Every candidate by its score, with no exploration, pin, cap or ad. Nothing is recorded."""
+        surface, profile = self._look_up(request)
+        rows = self._candidates(request, profile, DEFAULT_K, at, hurried=False)
+        policy, version = self._policies.get(surface.name, (None, 0))
+        scores = np.zeros(0)
+        if len(rows):
+            scores = (policy or self._stand_in).score(self._observe(request, surface.name, profile, rows, at))
+        picks = top(scores, len(rows))
+        slate = Slate(picks, scores[picks].tolist(), [1.0] * len(picks))
+        items = self._catalogue.ids[rows[picks]].tolist()
+        return self._recommendation(request, surface, items, slate, version, None if policy else "no_model")
 
     def refuse(self, request_id: str, user_id: str | None, surface: str, error: str) -> Recommendation:
         model = self.surfaces[surface].model if surface in self.surfaces else ""
         return Recommendation(
-            request_id, user_id, surface, [], model, self.version(surface), ARM, error=error
+            request_id, user_id, surface, [], model, self.version(surface), MAIN_ARM, error=error
         )
 
-    def _choose(self, request: Request, snapshot: Snapshot, k: int) -> tuple[Slate, int, str | None]:
-        reader = request.user_id or request.request_id
-        policy, version = self._policies.get(request.surface, (None, 0))
+    def _look_up(self, request: Request) -> tuple[Surface, Profile]:
+        user = request.user_id
+        name = self._route(request.surface, user or request.request_id)
+        return self.surfaces[name], (user and self._profiles(user)) or _NOBODY
+
+    @staticmethod
+    def _recommendation(
+        request: Request, surface: Surface, items: list[str], slate: Slate, version: int, fallback: str | None
+    ) -> Recommendation:
+        ranked = list(map(RankedItem, items, slate.scores, slate.propensities))
+        if grid := surface.grid:
+            for slot, item in enumerate(ranked):
+                item.row, item.col = divmod(slot, grid[1])
+        arm = split_name(surface.name)[1]
+        return Recommendation(
+            request.request_id,
+            request.user_id,
+            request.surface,
+            ranked,
+            surface.model,
+            version,
+            arm,
+            fallback,
+        )
+
+    def _observe(self, request: Request, name: str, profile: Profile, rows: Array, at: float) -> Snapshot:
+        view = self._views[name]
+        return observe(
+            self._catalogue, self._rule, profile, request.context, rows, request.ts, at, view, name
+        )
+
+    def _choose(self, name: str, snapshot: Snapshot, order: Order) -> tuple[Slate, int, str | None]:
+        policy, version = self._policies.get(name, (None, 0))
         if policy is None:
-            return self._stand_in.choose(snapshot, k, reader, self._rng), version, "no_model"
+            return self._stand_in.choose(snapshot, order, self._rng), version, "no_model"
         try:
-            slate = policy.choose(snapshot, k, reader, self._rng)
+            slate = policy.choose(snapshot, order, self._rng)
             if not math.isfinite(sum(slate.scores)):
                 raise FloatingPointError("a score is not finite")
         except Exception:  # one request must not take the scorer down, and again on every restart
-            log.exception("version %d of %s failed on a request", version, request.surface)
-            return self._stand_in.choose(snapshot, k, reader, self._rng), version, "model_error"
+            log.exception("version %d of %s failed on a request", version, name)
+            return self._stand_in.choose(snapshot, order, self._rng), version, "model_error"
         return slate, version, None
 
-    def _candidates(self, request: Request, profile: Profile, at: float, *, hurried: bool) -> Array:
-        if request.candidates is None:
-            k = min(request.k, MAX_RETRIEVED)
-            return self.retriever.retrieve(request.user_id or "", profile, request.exclude, k, request.ts, at)
-        ids = request.candidates
-        if request.exclude:
-            excluded = set(request.exclude)
-            ids = [item for item in ids if item not in excluded]
-        if hurried and len(rows := self._live(ids[: _LATE_DEPTH * request.k], request.ts)) >= request.k:
-            return rows
-        return self._live(ids, request.ts)
+    def _order(
+        self, request: Request, surface: Surface, profile: Profile, at: float, *, hurried: bool
+    ) -> tuple[Array, Order]:
+        """The candidates' rows, and the list that is wanted of them."""
+        k, catalogue, cap = request.k, self._catalogue, surface.settings.category_cap
+        if grid := surface.grid:
+            k = grid[0] * grid[1] if k is None else min(k, grid[0] * grid[1])
+        k = DEFAULT_K if k is None else k
+        rows = self._candidates(request, profile, k, at, hurried=hurried and not cap)
+        order = Order(0, request.user_id or request.request_id)
+        if pins := sorted((pin for pin in request.pinned if pin.position < k), key=lambda pin: pin.position):
+            pinned = catalogue.rows([pin.item_id for pin in pins])
+            (kept,) = allowed(catalogue, pinned, request, pins=True).nonzero()
+            rows = np.concatenate([pinned[kept], rows[~np.isin(rows, pinned, kind="sort")]])
+            last = min(k, len(rows)) - len(kept)  # a pin past the end of a short list moves up to it
+            order.pins = {min(pins[pin].position, last + index): index for index, pin in enumerate(kept)}
+        order.k = min(k, len(rows), MAX_RETRIEVED if request.candidates is None else k)
+        if cap:
+            order.cap, order.categories = cap, catalogue.categories.take(rows).tolist()
+        return rows, order
 
-    def _live(self, ids: list[str], ts: float) -> Array:
+    def _candidates(self, request: Request, profile: Profile, k: int, at: float, *, hurried: bool) -> Array:
+        ids = request.candidates
+        if ids is None:
+            return self.retriever.retrieve(request, profile, min(k, MAX_RETRIEVED), at)
+        if hurried and len(rows := self._allowed(ids[: _LATE_DEPTH * k], request)) >= k:
+            return rows
+        return self._allowed(ids, request)
+
+    def _allowed(self, ids: list[str], request: Request) -> Array:
         rows = self._catalogue.rows(ids)
-        return rows[self._catalogue.expires.take(rows) > ts]
+        return rows[allowed(self._catalogue, rows, request)]
+
+    def _add_ad(
+        self,
+        request: Request,
+        surface: Surface,
+        user: str,
+        profile: Profile,
+        at: float,
+        organic: Array,
+        order: Order,
+        slate: Slate,
+        items: list[str],
+    ) -> AdDecision:
+        """Puts the ad, if one is chosen, into `slate` and `items`. It never displaces a pin."""
+        name, listed = ads_name(surface.name), organic[: MAX_TAUGHT - 1]
+        first = min(max(order.pins, default=-1) + 1, len(organic))
+        ads = self._ads.candidates(request, user, profile, surface.settings, organic)
+        rows = np.concatenate([listed, ads[: len(ads) * (first <= len(listed))]])
+        snapshot = self._observe(request, name, profile, rows, at)
+        snapshot.listed = len(listed)
+        placed = (
+            self._place(name, snapshot, first) if len(rows) > len(listed) else Placement(None, 0, 0.0, 1.0)
+        )
+        decision = AdDecision(
+            None, placed.pick, 0.0, placed.propensity, snapshot.pack() if profile.as_of <= at else None
+        )
+        if placed.pick is not None:
+            row, decision.slot = rows[placed.pick], placed.slot
+            decision.value = float(np.nan_to_num(self._catalogue.ad_values[row]))
+            items.insert(placed.slot, self._catalogue.ids[row])
+            slate.scores.insert(placed.slot, placed.score)
+            slate.propensities.insert(placed.slot, placed.propensity)
+            if slate.credits:
+                slate.credits.insert(placed.slot, None)
+        if user:
+            self._ads.remember(user, "" if decision.slot is None else items[decision.slot], request.ts)
+        return decision
+
+    def _place(self, name: str, snapshot: Snapshot, first: int) -> Placement:
+        policy, version = self._policies.get(name, (self._ad_stand_in, 0))
+        try:
+            placed: Placement = policy.place(snapshot, first, self._rng)
+            if not math.isfinite(placed.score):
+                raise FloatingPointError("a score is not finite")
+        except Exception:
+            log.exception("version %d of %s failed on a request", version, name)
+            return Placement(None, 0, 0.0, 1.0)
+        return placed

@@ -5,10 +5,12 @@ from collections import Counter, OrderedDict
 import numpy as np
 
 from tidefeed.core.codec import Array
+from tidefeed.core.events import Request
 from tidefeed.core.times import DAY
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile, Trail
 from tidefeed.serving.baselines import trending_scores
+from tidefeed.serving.filters import allowed
 
 POOL = 120
 _CATEGORIES = 3
@@ -40,9 +42,11 @@ class Retriever:
         served_at, items = self._served.get(user, (ts, []))
         return items if ts - served_at < _SERVED_S else []
 
-    def retrieve(
-        self, user: str, profile: Profile, exclude: list[str], k: int, ts: float, at: float
-    ) -> Array:
+    def retrieve(self, request: Request, profile: Profile, k: int, at: float) -> Array:
+        rows = self._pool(request.user_id or "", profile, request.exclude, k, request.ts, at)
+        return rows[allowed(self._catalogue, rows, request)]
+
+    def _pool(self, user: str, profile: Profile, exclude: list[str], k: int, ts: float, at: float) -> Array:
         catalogue = self._catalogue
         seen = _since(profile.shown, ts - DAY) + _since(profile.clicks, ts - DAY)
         banned = catalogue.rows(exclude + seen + self._recently_served(user, ts))

@@ -45,8 +45,11 @@ class ModelStore:
         return next((int(path.rpartition("/")[2]) for path in self.newest_first(folder)), 0)
 
     def prune(self, folder: str, keep: int) -> None:
+        self.keep_only(folder, set(self.newest_first(folder)[:keep]))
+
+    def keep_only(self, folder: str, paths: set[str]) -> None:
         """Also clears what a killed writer left. Only the one writer of a folder may call it."""
-        for path in set(self._list(folder)) - set(self.newest_first(folder)[:keep]):
+        for path in set(self._list(folder)) - paths:
             self._files.rm_file(f"{self._root}/{path}")
 
     def _list(self, folder: str) -> list[str]:

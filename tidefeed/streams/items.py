@@ -3,6 +3,7 @@
 from tidefeed.core.kafka import Follower, Record
 from tidefeed.core.settings import Settings
 from tidefeed.features.catalogue import Catalogue
+from tidefeed.serving.registry import new_catalogue
 
 _WAITING_BYTES = 32 << 20
 
@@ -12,7 +13,7 @@ class Items:
 
     def __init__(self, settings: Settings) -> None:
         self.reader = Follower(settings.kafka).follow("catalogue").follow("counters")
-        self._catalogue = Catalogue(settings)
+        self._catalogue = new_catalogue(settings)
         self._waiting: dict[tuple[str, int, bytes], Record] = {}
         self._bytes = 0
         self._sweep_at = 0.0

@@ -13,12 +13,14 @@ from confluent_kafka import KafkaException
 from tidefeed.core.codec import encode
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.kafka import Follower, Sender
-from tidefeed.core.records import decode_pack, decode_progress
+from tidefeed.core.records import Pack, decode_pack, decode_progress
+from tidefeed.core.topics import home_partition
 from tidefeed.core.worker import Worker
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import decode_block
 from tidefeed.features.state import PROFILE_PREFIX
 from tidefeed.features.timeline import Timeline
+from tidefeed.serving.registry import load_views
 
 _TRANSACTION_S = 30
 log = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ class Shard:
     def __init__(self, worker: Worker, partition: int, catalogue: Callable[[], Catalogue]) -> None:
         kafka = worker.settings.kafka
         self._worker, self._partition = worker, partition
-        self.timeline = Timeline(worker.settings, catalogue)
+        self.timeline = Timeline(worker.settings, catalogue, load_views(worker.settings))
         self.changed = False
         transactional = {
             "transactional.id": f"{kafka.prefix}streams-{partition}",
@@ -84,8 +86,19 @@ class Shard:
         )
         progress.totals.lost += offset - progress.offset
 
+    def _relay(self) -> None:
+        """Outside the transaction, whose markers would leave gaps in the timeline. A repeat is dropped."""
+        identities, worker = self.timeline.identities, self._worker
+        if identities.relayed:
+            for entry in identities.relayed:
+                home = home_partition(entry.user, worker.settings.kafka.partitions)
+                worker.sender.send("timeline", encode(Pack([entry])), None, home)
+            worker.sender.flush()
+            identities.relayed = []
+
     def stage(self) -> None:
         timeline, partition, send = self.timeline, self._partition, self._sender.send
+        self._relay()
         self._sender.producer.begin_transaction()
         for key, value in timeline.state.drain():
             send("profiles" if key.startswith(PROFILE_PREFIX) else "joins", value or None, key, partition)

@@ -9,7 +9,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from tidefeed.lab.worlds.population import (
     Audience,
     chance,
 )
+from tidefeed.lab.worlds.visitors import Tally
 
 # The log-odds of a click on an article that the reader looks at.
 BASE_LOG_ODDS = -2.7
@@ -48,14 +48,6 @@ RETURN_SENSITIVITY = 1.0
 CHURN_PER_DAY = 0.02
 CHURN_SENSITIVITY = 4.0
 NEWCOMERS_PER_DAY = 0.02
-
-
-@dataclass(slots=True)
-class Tally:
-    requests: int = 0
-    shown: int = 0
-    clicks: int = 0
-    visits: int = 0
 
 
 class World:
@@ -125,6 +117,7 @@ class World:
         slots = self._browse(reader, [self._columns[item_id] for item_id in items], ts)
         self.tally.shown += len(items)
         self.tally.clicks += len(slots)
+        self.tally.reward += len(slots)
 
         span = min(60.0, 0.1 * self._step_s)
         ids = {"request_id": request_id, "user_id": self._user_id(reader)}
