@@ -7,7 +7,6 @@ department that touch take clicks from each other, and a page with no click is l
 import numpy as np
 from scipy.special import expit
 
-from tidefeed.core.settings import REWARDS
 from tidefeed.lab.worlds.visitors import Event, Reaction, Visitors
 
 # The chance that a tile is looked at. The top row lies under a banner, and the thumb is on the right.
@@ -16,6 +15,7 @@ GRID = ROWS, COLUMNS = ATTENTION.shape
 DEPARTMENTS = ("garden", "kitchen", "toys", "shoes", "audio", "books", "tools", "beauty")
 HOUSEHOLDS = ("student", "family", "couple", "retired")
 _BRANDS, _PRODUCTS, _CANDIDATES = 6, 400, 40
+_PURCHASE = 5  # its worth, in clicks
 _CROWDING = 0.85  # what is left of a tile's appeal for each neighbour from its department
 
 
@@ -74,5 +74,5 @@ class Storefront(Visitors):
             for kind, chosen in (("click", clicked), ("purchase", bought))
             for product in products[chosen]
         ]
-        reward = REWARDS["click"] * (clicked & ~bought).sum() + REWARDS["purchase"] * bought.sum()
+        reward = (clicked & ~bought).sum() + _PURCHASE * bought.sum()
         return Reaction(clicks, 0.8 if clicked.any() else 0.55, float(reward))
