@@ -1,14 +1,13 @@
-import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
+from tests.support.converted import SHARED, assert_sound, converted
 from tidefeed.core.errors import TidefeedError
-from tidefeed.lab import kuairand
-from tidefeed.lab.kuairand import convert
+from tidefeed.lab.convert import convert
+from tidefeed.lab.convert.report import Report
 
-REAL = Path(__file__).parents[3] / "shared/data/kuairand"
+REAL = SHARED / "kuairand"
 T = 1_650_850_000_000
 
 HEADER = "user_id,video_id,date,time_ms,is_click,is_like,is_hate,play_time_ms,tab\n"
@@ -45,25 +44,11 @@ def output(tmp_path):
 
 
 def events_of(path, output):
-    counts = convert(path, output)
-    events = [json.loads(line) for line in output.read_text().splitlines()]
-    assert Counter(counts) == Counter(event["type"] for event in events)
-    return events
+    return converted("kuairand", path, output)[0]
 
 
-def assert_sound(events):
-    assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)
-    known = set()
-    for event in events:
-        key = event["type"], *(event.get(name) for name in ("request_id", "user_id", "item_id", "kind"))
-        assert key not in known
-        known.add(key)
-        if event["type"] == "request":
-            assert ("user", None, event["user_id"], None, None) in known
-            assert all(("item", None, None, item, None) in known for item in event["candidates"])
-        elif event["type"] in ("impression", "click"):
-            before = "request" if event["type"] == "impression" else "impression"
-            assert (before, event["request_id"], event["user_id"], None, None) in known
+def counts_of(path, output):
+    return convert("kuairand", path, output).events
 
 
 def test_a_group_is_one_request_with_its_feedback_after_the_last_row(folder, output):
@@ -87,7 +72,7 @@ def test_a_group_is_one_request_with_its_feedback_after_the_last_row(folder, out
 
 def test_events_are_in_time_order_unrepeated_and_follow_what_they_name(folder, output):
     assert_sound(events_of(folder, output))
-    assert convert(folder, output) == {"item": 4, "user": 2, "request": 4, "impression": 4, "click": 5}
+    assert counts_of(folder, output) == {"item": 4, "user": 2, "request": 4, "impression": 4, "click": 5}
 
 
 def test_codes_are_strings_quantities_are_numbers_and_blanks_are_left_out(folder, output):
@@ -121,7 +106,7 @@ def test_the_folder_its_parent_and_its_log_file_give_the_same_events(folder, out
 def test_every_standard_log_is_read_and_the_random_one_is_not(folder, output):
     (folder / "log_standard_b.csv").write_text(LOG + f"3,10,20220425,{T},0,0,0,1,1\n")
     (folder / "log_random_a.csv").write_text(HEADER + f"4,10,20220425,{T},0,0,0,1,1\n")
-    assert convert(folder, output) == {"item": 4, "user": 3, "request": 5, "impression": 5, "click": 5}
+    assert counts_of(folder, output) == {"item": 4, "user": 3, "request": 5, "impression": 5, "click": 5}
 
 
 def test_feature_files_are_optional(folder, output):
@@ -138,8 +123,10 @@ def test_feature_files_are_optional(folder, output):
         LOG.replace(",", " , "),
         LOG.replace("\n", "\n\n,,,,,,,,\n"),
         LOG.replace("\n", ",,\n"),
+        LOG.replace(",", ";"),
+        "My export\n\n" + LOG,
     ],
-    ids=["windows", "header case", "spaces", "empty rows", "empty columns"],
+    ids=["windows", "header case", "spaces", "empty rows", "empty columns", "semicolons", "title"],
 )
 def test_harmless_differences_in_a_file_give_the_same_events(folder, output, text):
     expected = events_of(folder, output)
@@ -150,27 +137,51 @@ def test_harmless_differences_in_a_file_give_the_same_events(folder, output, tex
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        (LOG_FILE, "", "line 1: no column user_id"),
-        (LOG_FILE, LOG.replace(",", ";"), "line 1: no column .* commas between the names"),
-        (LOG_FILE, "My export\n" + LOG, "line 1: no column .*'My export'"),
-        (LOG_FILE, LOG.replace("play_time_ms", "Tab"), "line 1: column tab appears more than once"),
         (LOG_FILE, LOG + "\n\n1,10,20220425", "line 11: time_ms is empty"),
-        (LOG_FILE, LOG.replace(f"{T + 9000}", "1.65085E+12"), "line 4: time_ms is '1.65085E.12'"),
-        (LOG_FILE, LOG.replace(f"{T + 9000}", "1650850009"), "line 4: time_ms .* epoch milliseconds"),
+        (LOG_FILE, LOG.replace(f"{T + 9000}", "1.65085E+12"), "line 4: time_ms is '1.65085E+12'"),
+        (
+            LOG_FILE,
+            LOG.replace(f"{T + 9000}", "1650850009"),
+            "line 4: time_ms is '1650850009'; expected epoch",
+        ),
         (LOG_FILE, LOG.replace("20220426", "20220431"), "line 8: date is '20220431'"),
         (LOG_FILE, LOG.replace("0,0,1,500", "2,0,1,500"), "line 4: is_click is '2'; expected 0 or 1"),
         (VIDEO_FILE, VIDEOS.replace('"', ""), "line 2: 9 cells, not 7"),
-        (VIDEO_FILE, VIDEOS.replace('7"', "7"), "line 2: .* check its quotes"),
-        (VIDEO_FILE, VIDEOS.replace("2022-04-11", "04/11/2022"), "line 3: upload_dt is '04/11/2022'"),
-        (USER_FILE, USERS.replace(",12", ",12.000"), "line 2: fans_user_num is '12.000'"),
-        (USER_FILE, USERS + "1,day_new,1,0\n", "line 4: user_id is '1'; expected one row for each id"),
+        (VIDEO_FILE, VIDEOS.replace('7"', "7"), "line 2: a quote is unclosed"),
+        (USER_FILE, USERS + "1,day_new,1,0\n", "line 4: user 1 has an earlier row that differs"),
     ],
 )
-def test_bad_input_is_refused_with_its_file_line_and_cause(folder, output, name, text, message):
+def test_a_bad_row_alone_is_refused_with_its_file_line_and_cause(folder, output, name, text, message):
     (folder / name).write_text(text)
-    with pytest.raises(TidefeedError, match=f"{name}, {message}"):
-        convert(folder, output)
+    report = convert("kuairand", folder, output)
+    assert len(report.refusals) == 1
+    assert f"{name}, {message}" in report.refusals[0]
+    assert report.events["request"] == 4 - ("20220431" in text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (LOG_FILE, "", ": is empty"),
+        (LOG_FILE, LOG.replace("time_ms,", "when,", 1), ", line 1: no column time_ms"),
+        (LOG_FILE, LOG.replace("play_time_ms", "Tab"), ": column Tab appears twice"),
+        (VIDEO_FILE, VIDEOS.replace("2022-04-11", "04/11/2022"), ", line 3: upload_dt .* --day-first"),
+        (USER_FILE, USERS.replace(",12", ",12.000"), ", line 2: fans_user_num is '12.000'.* --decimal"),
+    ],
+)
+def test_an_unusable_or_unclear_file_stops_the_run(folder, output, name, text, message):
+    (folder / name).write_text(text)
+    with pytest.raises(TidefeedError, match=name + message):
+        convert("kuairand", folder, output)
     assert not output.exists()
+
+
+def test_a_video_clicked_twice_in_a_list_has_its_longest_clicked_play(folder, output):
+    rows = [(0, 1, 4000), (1, 1, 6000), (2, 1, 5000), (3, 0, 9000)]
+    (folder / LOG_FILE).write_text(
+        HEADER + "".join(f"1,30,20220425,{T + n},{c},0,0,{ms},1\n" for n, c, ms in rows)
+    )
+    assert [event["dwell_ms"] for event in events_of(folder, output) if event["type"] == "click"] == [6000]
 
 
 def test_wrong_paths_are_explained(folder, output, tmp_path):
@@ -186,30 +197,31 @@ def test_wrong_paths_are_explained(folder, output, tmp_path):
         (folder, tmp_path / "absent" / "events.jsonl", "cannot be written"),
     ]:
         with pytest.raises(TidefeedError, match=message):
-            convert(path, target)
+            convert("kuairand", path, target)
 
 
 def test_two_editions_in_one_folder_are_refused(folder, output):
     (folder / "user_features_1k.csv").write_text(USERS)
     with pytest.raises(TidefeedError, match="each edition of KuaiRand in its own folder"):
-        convert(folder, output)
+        convert("kuairand", folder, output)
 
 
-def test_an_interrupted_run_leaves_the_earlier_output_and_nothing_else(folder, output, monkeypatch):
-    def interrupted(groups):
-        yield {"type": "request", "ts": T}
-        raise KeyboardInterrupt
+def test_an_interrupted_run_leaves_the_earlier_output_and_nothing_else(folder, output):
+    def interrupt(stage, done, total):
+        if stage == "writing":
+            raise KeyboardInterrupt
 
     output.write_text("earlier")
-    monkeypatch.setattr(kuairand, "_requests", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        convert(folder, output)
+        convert("kuairand", folder, output, report=Report(interrupt))
     assert output.read_text() == "earlier"
     assert set(output.parent.iterdir()) == {output, folder.parent}
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="the ten-day KuaiRand-Pure log is not beside the checkout")
-def test_the_real_log_gives_the_lists_that_the_benchmark_scores(output):
+def test_the_real_log_gives_the_lists_that_the_benchmark_scores(output, request):
+    if not request.config.getoption("long"):
+        pytest.skip("takes a quarter of a minute; pass --long")
     events = events_of(REAL, output)
     assert_sound(events)
     counts = Counter(event["type"] for event in events)
