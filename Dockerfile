@@ -8,4 +8,5 @@ RUN pip install --no-cache-dir . \
     && install -d -o tidefeed /data
 
 USER tidefeed
+EXPOSE 8080
 ENTRYPOINT ["tidefeed"]

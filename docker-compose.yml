@@ -1,10 +1,12 @@
-# Applications on this machine reach Kafka at localhost:9092. Scale out with `docker compose up --scale scorer=2`.
+# TIDEFEED_WEB__TOKEN=$(openssl rand -hex 24) docker compose up
+# Applications on this machine reach Kafka at localhost:9092, and HTTP at localhost:8080 with that token.
+# Scale out with `--scale scorer=2`.
 x-role: &role
   build: .
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
-  environment:
+  environment: &settings
     TIDEFEED_KAFKA__BOOTSTRAP: kafka:19092
     TIDEFEED_DATA: /data
   volumes:
@@ -54,6 +56,18 @@ services:
   trainer:
     <<: *role
     command: worker trainer
+  web:
+    <<: *role
+    command: worker web
+    ports:
+      - 127.0.0.1:8080:8080
+    environment:
+      <<: *settings
+      TIDEFEED_WEB__HOST: 0.0.0.0
+      TIDEFEED_WEB__TOKEN: ${TIDEFEED_WEB__TOKEN:?set it to a long random text}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8080/readyz')"]
+      start_period: 120s
 
 volumes:
   kafka:

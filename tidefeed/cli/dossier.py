@@ -8,25 +8,24 @@ import msgspec
 from tidefeed.core.admin import Admin
 from tidefeed.core.kafka import Follower
 from tidefeed.core.settings import Settings
-from tidefeed.core.times import format_time
 from tidefeed.core.topics import home_partition
+from tidefeed.features.identities import decode_user
 from tidefeed.features.join import Join
-from tidefeed.features.profile import Profile, Trail
-from tidefeed.features.state import decode_value, profile_key, user_prefix
-from tidefeed.features.timeline import decode_user
-from tidefeed.features.transitions import join_key
+from tidefeed.features.profile import Profile
+from tidefeed.features.state import decode_value, join_key, profile_key, user_prefix
+from tidefeed.web.lookup import describe
 
 
 def dossier(settings: Settings, user: str) -> dict[str, Any]:
     state = _read_state(settings, user)
     profile: Profile | None = state.get(profile_key(user))
     record = state.get(join_key(user, "", "user"))
-    seen = join_key(user, "", "seen")
+    seen, rule = join_key(user, "", "seen"), settings.learning.activeness
     return {
         "user_id": user,
         "forgotten": bool(profile and profile.forgotten),
         "record": record and msgspec.to_builtins(decode_user(record.data)),
-        "profile": _describe(profile, settings) if profile and not profile.forgotten else None,
+        "profile": describe(profile, time.time(), rule) if profile and not profile.forgotten else None,
         "requests": [_describe_join(value) for value in state.values() if isinstance(value, Join)],
         "other_events": [key.removeprefix(seen) for key in state if key.startswith(seen)],
         "replay": _read_replay(settings, user),
@@ -72,25 +71,6 @@ def _read_replay(settings: Settings, user: str) -> Any:
         if each.user == user
     }
     return list(lists.values())
-
-
-def _describe(profile: Profile, settings: Settings) -> dict[str, Any]:
-    def entries(trail: Trail) -> list[dict[str, str]]:
-        return [
-            {"item_id": item, "ts": format_time(ts)}
-            for ts, item in zip(trail.times, trail.items, strict=True)
-        ]
-
-    visits = profile.visits
-    return {
-        "activeness": visits.activeness(time.time(), settings.learning.activeness),
-        "visits": [list(map(format_time, span)) for span in zip(visits.starts, visits.ends, strict=True)],
-        "history": profile.history,
-        "clicks": entries(profile.clicks),
-        "older_clicks": profile.clicks.older,
-        "shown": entries(profile.shown),
-        "older_shown": profile.shown.older,
-    }
 
 
 def _describe_join(join: Join) -> dict[str, Any]:

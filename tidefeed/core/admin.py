@@ -1,8 +1,9 @@
 """Creating topics, checking existing ones, and asking the cluster for offsets."""
 
+import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
@@ -21,10 +22,11 @@ from confluent_kafka.cimpl import NewTopic
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.kafka import client_config
 from tidefeed.core.settings import KafkaSettings
-from tidefeed.core.topics import MAX_MESSAGE_BYTES, TOPICS, partitions_of, source_name
+from tidefeed.core.topics import MAX_MESSAGE_BYTES, TOPICS, Topic, partitions_of, source_name
 
 Place = tuple[str, int]  # a topic without its prefix, and a partition
 _REQUIRED_CONFIG = ("cleanup.policy", "message.timestamp.type")
+log = logging.getLogger(__name__)
 
 
 def failed(answer: Future[Any]) -> bool:
@@ -66,22 +68,43 @@ class Admin:
 
     def ensure_topics(self) -> None:
         """Create what is missing. Refuse to start on a topic that would lose or misroute records."""
+        self.create_topics(TOPICS)
+        if problems := self._problems():
+            raise TidefeedError("existing topics do not fit:\n  " + "\n  ".join(problems))
+
+    def topics(self) -> dict[str, int]:
+        """The topics under the prefix, without it, and how many partitions each has."""
+        prefix = self._kafka.prefix
+        found = self.cluster().topics.items()
+        return {name.removeprefix(prefix): len(t.partitions) for name, t in found if name.startswith(prefix)}
+
+    def create_topics(self, topics: Mapping[str, Topic]) -> None:
+        """Those that exist are left as they are."""
         kafka, cluster = self._kafka, self.cluster(30)
         replication = kafka.replication or min(3, len(cluster.brokers))
         durable = {"min.insync.replicas": "2" if replication > 2 else "1"}
         missing = [
             NewTopic(
-                kafka.prefix + name, partitions_of(kafka, name), replication, config=topic.config | durable
+                kafka.prefix + name,
+                1 if topic.single else kafka.partitions,
+                replication,
+                config=topic.config | durable,
             )
-            for name, topic in TOPICS.items()
+            for name, topic in topics.items()
             if kafka.prefix + name not in cluster.topics
         ]
         for name, created in (self._client.create_topics(missing) if missing else {}).items():
             error: Any = created.exception()
             if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise TidefeedError(f"cannot create the topic {name}: {error.args[0].str()}")
-        if problems := self._problems():
-            raise TidefeedError("existing topics do not fit:\n  " + "\n  ".join(problems))
+
+    def delete_topics(self, topics: list[str]) -> None:
+        """A failure is only logged, since a topic that is left over harms nothing."""
+        names = [self._kafka.prefix + name for name in topics]
+        for name, deleted in (self._client.delete_topics(names, request_timeout=5) if names else {}).items():
+            error: Any = deleted.exception()
+            if error and error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                log.warning("the topic %s was not deleted: %s", name, error.args[0].str())
 
     def _problems(self) -> list[str]:
         names = {self._kafka.prefix + name: name for name in TOPICS}
@@ -135,13 +158,13 @@ class Admin:
         self._refreshing.release()
 
     def offsets(self, places: Iterable[Place], spec: Any = None) -> dict[Place, int]:
-        places = list(places)
+        places, pause = list(places), 0.02
         deadline = time.monotonic() + 60  # a partition has no leader when new, or while a broker restarts
         while any(map(failed, (asked := self.ask_offsets(places, spec)).values())):
             if time.monotonic() > deadline:
                 lacking = ", ".join(source_name(*place) for place, answer in asked.items() if failed(answer))
                 raise TidefeedError(f"Kafka gives no offsets for {lacking}; check that its brokers are up")
-            time.sleep(0.25)
+            time.sleep(pause := min(2 * pause, 0.25))
         return {place: answer.result().offset for place, answer in asked.items()}
 
     def first_offsets(self, places: Iterable[Place]) -> dict[Place, int]:

@@ -1,32 +1,36 @@
-"""A small blocking client. Any Kafka client will do in its place: the topics carry plain JSON."""
+"""Two small clients, blocking and async. Any Kafka client will do instead: the topics carry plain JSON."""
 
-import threading
+import asyncio
 import time
 import uuid
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Self
+from contextlib import contextmanager
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 import msgspec
 
 from tidefeed.core.admin import Admin
 from tidefeed.core.errors import InvalidEventError
 from tidefeed.core.events import (
-    DEFAULT_SURFACE,
     TOPIC_OF,
     UNSET_TIME,
     AnyEvent,
     Click,
     Features,
     Impression,
+    Pin,
     Recommendation,
     Request,
     Return,
 )
 from tidefeed.core.kafka import Follower, Sender
+from tidefeed.core.receipts import Receipts
+from tidefeed.core.replies import Replies
 from tidefeed.core.settings import KafkaSettings
 
-_decode = msgspec.json.Decoder(Recommendation).decode
+Sent = TypeVar("Sent")
 
 
 def follow_recommendations(kafka: KafkaSettings, admin: Admin) -> Follower:
@@ -37,93 +41,155 @@ def follow_recommendations(kafka: KafkaSettings, admin: Admin) -> Follower:
     return answers
 
 
-class Client:
+class Wishes(TypedDict, total=False):
+    """The fields of a request. Without a `request_id`, one is made."""
+
+    request_id: str
+    surface: str
+    k: int | None
+    candidates: Sequence[str] | None
+    context: Features | None
+    exclude: Sequence[str]
+    categories: Sequence[str]
+    pinned: Mapping[str, int]  # item → position
+    similar_to: str | None
+    ads: Sequence[str] | None
+
+
+def new_request_id() -> str:
+    return uuid.uuid4().hex
+
+
+def _request(user_id: str | None, timeout: float, wishes: Wishes) -> Request:
+    fields: dict[str, Any] = {name: value for name, value in wishes.items() if value is not None}
+    for name in fields.keys() & {"candidates", "exclude", "categories", "ads"}:
+        if isinstance(fields[name], str):
+            raise TypeError(f"{name} is one string; give a list of them")
+        fields[name] = list(fields[name])
+    fields["pinned"] = [Pin(*pin) for pin in fields.get("pinned", {}).items()]
+    # An answer spells its ids as strings, and is matched by them.
+    request_id = str(fields.pop("request_id", None) or new_request_id())
+    user = None if user_id is None else str(user_id)
+    if user == "":
+        raise InvalidEventError("user_id is empty; give None for an anonymous reader")
+    return Request(request_id, user, deadline_ms=timeout * 1000, ts=time.time(), **fields)
+
+
+def _record(event: AnyEvent) -> tuple[str, bytes]:
+    """It is stamped now, so that time spent in a queue does not move it."""
+    if event.ts == UNSET_TIME:
+        event = msgspec.structs.replace(event, ts=time.time())
+    return TOPIC_OF[type(event)], msgspec.json.encode(event)
+
+
+def _unless_refused(answer: Recommendation) -> Recommendation:
+    if answer.error:
+        raise InvalidEventError(answer.error)
+    return answer
+
+
+class _Base(ABC, Generic[Sent]):
+    def __init__(self, kafka: KafkaSettings | str, reply_to: str | None) -> None:
+        self._kafka = KafkaSettings(bootstrap=kafka) if isinstance(kafka, str) else kafka.model_copy()
+        self._replies = Replies(self._kafka, reply_to)
+
+    @contextmanager
+    def _ask(self, user_id: str | None, timeout: float, wishes: Wishes) -> Iterator[Future[Recommendation]]:
+        try:
+            with self._replies.ask(_request(user_id, timeout, wishes)) as answer:
+                yield answer
+        except TimeoutError:
+            raise TimeoutError(f"no recommendation in {timeout:g} s; see `tidefeed status`") from None
+
+    @abstractmethod
+    def publish(self, *events: AnyEvent) -> Sent: ...
+
+    def shown(
+        self,
+        answer: Recommendation,
+        items: Sequence[str] | None = None,
+        positions: Sequence[int] | None = None,
+    ) -> Sent:
+        """Report the items that entered the viewport: by default, all of them."""
+        shown = [item.item_id for item in answer.items] if items is None else list(items)
+        slots = None if positions is None else list(positions)
+        return self.publish(
+            Impression(answer.request_id, shown, answer.user_id, slots, surface=answer.surface)
+        )
+
+    def clicked(
+        self,
+        answer: Recommendation,
+        item_id: str,
+        kind: str = "click",
+        *,
+        value: float | None = None,
+        dwell_ms: float | None = None,
+    ) -> Sent:
+        return self.publish(Click(item_id, answer.request_id, answer.user_id, kind, value, dwell_ms))
+
+    def returned(self, user_id: str) -> Sent:
+        return self.publish(Return(user_id))
+
+
+class Client(_Base[None]):
     """Safe to share between threads. Close it, or use `with`, so that the last events are delivered."""
 
-    def __init__(self, kafka: KafkaSettings | str = "localhost:9092") -> None:
-        kafka = KafkaSettings(bootstrap=kafka) if isinstance(kafka, str) else kafka.model_copy()
-        admin = Admin(kafka)
-        admin.require_topics()
-        self._sender = Sender(kafka)
-        self._answers = follow_recommendations(kafka, admin)
-        self._waiting: dict[str, Future[Recommendation]] = {}
-        self._closed = threading.Event()
-        self._reader = threading.Thread(target=self._read_answers, daemon=True)
-        self._reader.start()
+    def __init__(self, kafka: KafkaSettings | str = "localhost:9092", reply_to: str | None = None) -> None:
+        """Answers come through a topic that it makes and deletes, or the existing `replies.<reply_to>`."""
+        super().__init__(kafka, reply_to)
+        self._sender = Sender(self._kafka)
 
-    def _read_answers(self) -> None:
-        while not self._closed.is_set():
-            for record in self._answers.poll(timeout=0.1):
-                if self._waiting:
-                    answer = _decode(record.value)
-                    if waiting := self._waiting.pop(answer.request_id, None):
-                        waiting.set_result(answer)
-
-    def publish(self, event: AnyEvent) -> None:
-        """Queue any event. It is stamped now, so that time spent in the queue does not move it."""
-        if event.ts == UNSET_TIME:
-            event = msgspec.structs.replace(event, ts=time.time())
-        self._sender.send(TOPIC_OF[type(event)], msgspec.json.encode(event))
+    def publish(self, *events: AnyEvent) -> None:
+        """Queue any events."""
+        for event in events:
+            self._sender.send(*_record(event))
         self._sender.poll()
 
     def recommend(
-        self,
-        user_id: str | None = None,
-        *,
-        k: int = 10,
-        candidates: Sequence[str] | None = None,
-        surface: str = DEFAULT_SURFACE,
-        context: Features | None = None,
-        exclude: Sequence[str] = (),
-        timeout: float = 5.0,
+        self, user_id: str | None = None, *, timeout: float = 5.0, **wishes: Unpack[Wishes]
     ) -> Recommendation:
         """Raises `TimeoutError` if no answer comes, and `InvalidEventError` if the request is refused."""
-        request = Request(
-            uuid.uuid4().hex,
-            user_id,
-            surface,
-            k,
-            None if candidates is None else list(candidates),
-            context or {},
-            list(exclude),
-            deadline_ms=timeout * 1000,
-        )
-        waiting = self._waiting[request.request_id] = Future()
-        try:
-            self.publish(request)
-            answer = waiting.result(timeout)
-        except TimeoutError:
-            raise TimeoutError(f"no recommendation in {timeout:g} s; see `tidefeed status`") from None
-        finally:
-            self._waiting.pop(request.request_id, None)
-        if answer.error:
-            raise InvalidEventError(answer.error)
-        return answer
-
-    def shown(self, answer: Recommendation, items: Sequence[str] | None = None) -> None:
-        """Report the items that entered the viewport: by default, all of them."""
-        shown = [item.item_id for item in answer.items] if items is None else list(items)
-        self.publish(Impression(answer.request_id, shown, answer.user_id, surface=answer.surface))
-
-    def clicked(self, answer: Recommendation, item_id: str, kind: str = "click") -> None:
-        self.publish(Click(item_id, answer.request_id, answer.user_id, kind))
-
-    def returned(self, user_id: str) -> None:
-        self.publish(Return(user_id))
+        with self._ask(user_id, timeout, wishes) as answer:
+            return _unless_refused(answer.result(timeout))
 
     def flush(self, timeout: float = 30.0) -> None:
         """Wait until Kafka has every event published so far."""
         self._sender.flush(timeout)
 
     def close(self) -> None:
-        if not self._closed.is_set():
-            self._closed.set()
-            self._reader.join()
-            self._answers.close()
-            self.flush()
+        self._replies.close()
+        self.flush()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: Any) -> None:
         self.close()
+
+
+class AsyncClient(_Base[Awaitable[None]]):
+    """The same verbs, awaited. Making one blocks while it connects, so do that at start-up."""
+
+    def __init__(self, kafka: KafkaSettings | str = "localhost:9092", reply_to: str | None = None) -> None:
+        super().__init__(kafka, reply_to)
+        self._receipts = Receipts(self._kafka)
+
+    async def publish(self, *events: AnyEvent) -> None:
+        """Returns once Kafka has the events, and raises `UndeliveredError` if it does not confirm them."""
+        await self._receipts.send(list(map(_record, events)))
+
+    async def recommend(
+        self, user_id: str | None = None, *, timeout: float = 5.0, **wishes: Unpack[Wishes]
+    ) -> Recommendation:
+        with self._ask(user_id, timeout, wishes) as answer:
+            return _unless_refused(await asyncio.wait_for(asyncio.wrap_future(answer), timeout))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(asyncio.to_thread(part.close) for part in (self._replies, self._receipts)))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: Any) -> None:
+        await self.close()

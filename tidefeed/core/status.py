@@ -6,6 +6,7 @@ from typing import Self
 from msgspec import Struct, structs
 
 from tidefeed.core.admin import Admin
+from tidefeed.core.experiments import ArmReport, report
 from tidefeed.core.kafka import Follower
 from tidefeed.core.records import Heartbeat, Progress, Totals, decode_heartbeat, decode_progress
 from tidefeed.core.settings import KafkaSettings
@@ -15,6 +16,7 @@ ROLES = ("intake", "streams", "scorer", "trainer")
 SILENT_S = 10.0
 _PROGRESS_TAIL = 50
 _STALE_S = 30
+_REMEMBERED_S = 3600
 _WHEN_DOWN = {
     "intake": "feedback waits in its topics, and no window closes",
     "streams": "profiles and totals stand still, and nothing is learned",
@@ -36,6 +38,7 @@ class Status(Struct):
     clock: float  # windows have closed up to this time
     driven_clock: bool
     notes: list[str]
+    arms: list[ArmReport]
 
 
 class Monitor:
@@ -64,13 +67,19 @@ class Monitor:
         while self._reader.behind:
             self.poll(0.1)
 
-    def poll(self, timeout: float = 0) -> None:
-        for record in self._reader.poll(2000, timeout):
+    def poll(self, timeout: float = 0) -> bool:
+        """Returns whether there was news."""
+        records = self._reader.poll(2000, timeout)
+        for record in records:
             if record.topic == "health":
                 beat = decode_heartbeat(record.value)
+                if beat.worker not in self._beats:  # every restart brings a new name
+                    since = record.arrived - _REMEMBERED_S
+                    self._beats = {name: each for name, each in self._beats.items() if each[0] > since}
                 self._beats[beat.worker] = record.arrived, beat
             else:
                 self.progress[record.partition] = decode_progress(record.value)
+        return bool(records)
 
     def workers(self, role: str | None = None) -> list[Heartbeat]:
         since = time.time() - SILENT_S
@@ -112,7 +121,8 @@ class Monitor:
         self.poll()
         workers = {role: len(self.workers(role)) for role in ROLES}
         driven = any(beat.driven for beat in self.workers())
-        return Status(self.totals, lag, self.models(), workers, self.clock, driven, self._notes(driven))
+        notes, arms = self._notes(driven), report(self.progress)
+        return Status(self.totals, lag, self.models(), workers, self.clock, driven, notes, arms)
 
     def _notes(self, driven: bool) -> list[str]:
         down = [role for role in ROLES if not self.workers(role)]

@@ -2,18 +2,21 @@
 
 import faulthandler
 import gc
+import json
 import logging
 import os
 import signal
 import socket
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 from tidefeed.core.admin import Admin
 from tidefeed.core.codec import encode
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.kafka import Sender
+from tidefeed.core.metrics import pack_metrics
 from tidefeed.core.records import Heartbeat
 from tidefeed.core.settings import Settings
 
@@ -24,6 +27,33 @@ log = logging.getLogger(__name__)
 
 def worker_name(pid: int) -> str:
     return f"{socket.gethostname()}:{pid}"
+
+
+class JsonFormatter(logging.Formatter):
+    """One JSON object to a line."""
+
+    def __init__(self, role: str) -> None:
+        super().__init__()
+        self._origin = {"role": role, "worker": worker_name(os.getpid())}
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            **self._origin,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def format_logs(role: str, settings: Settings) -> None:
+    if settings.log_format == "json":
+        logging.captureWarnings(True)
+        for handler in logging.getLogger().handlers:
+            handler.setFormatter(JsonFormatter(role))
 
 
 class Every:
@@ -43,6 +73,7 @@ class Every:
 
 class Worker:
     def __init__(self, role: str, settings: Settings) -> None:
+        format_logs(role, settings)
         self.role = role
         self.settings = settings
         self.running = True
@@ -60,7 +91,7 @@ class Worker:
         """Call from the main loop. One that stops calling is ended, with its stack in the log."""
         if self._heartbeat_due():
             faulthandler.dump_traceback_later(STALLED_AFTER_S, exit=True)
-            self._send(report())
+            self._send(report() | {"metrics": pack_metrics()})
             self.sender.poll()
 
     def run(self, loop: Callable[["Worker"], None]) -> None:
