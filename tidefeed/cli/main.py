@@ -43,16 +43,19 @@ def up(
 ) -> None:
     """Run and supervise every role. Unless a cluster is named, run Apache Kafka too, on port 9092."""
     from tidefeed.cli.deployment import Deployment
+    from tidefeed.core.worker import format_logs
 
     if port and bootstrap:
         raise TidefeedError("--port is for the local broker and --bootstrap for your own; give one of them")
     settings = settings_from(config, bootstrap, data=data, driven_clock=driven_clock)
     named = "bootstrap" in settings.kafka.model_fields_set
+    format_logs("up", settings)
     stop_on_signals()
     try:
         with Deployment(settings, port or (None if named else 9092)) as deployment:
+            kafka, web = deployment.settings.kafka.bootstrap, deployment.web_url
             print(
-                f"ready: Kafka at {deployment.settings.kafka.bootstrap}, data and logs in {settings.data}",
+                f"ready: Kafka at {kafka}, web at {web} (dashboard), data and logs in {settings.data}",
                 flush=True,
             )
             while True:
