@@ -78,6 +78,8 @@ SAME = {
     "header words": LOG.replace(HEADER, HEADER.replace("_", " ").title()),
     "words for labels": LOG.replace("Z,1,", "Z,TRUE,").replace("Z,0,", "Z,no,"),
     "decomposed accents": unicodedata.normalize("NFD", LOG),
+    "no-break spaces": LOG.replace("é m", "é\xa0m"),
+    "exponents": LOG.replace("Z,1,1,", "Z,1.000e+00,1.000e+00,"),
     "nulls": LOG.replace("13.5,", "13.5,NULL"),
 }
 
@@ -160,6 +162,7 @@ def test_an_unclear_value_names_its_line_and_the_flag_that_settles_it(run, row, 
         (b"u3,c,2024-03-14 10:00 CST,1,1,0.5,,1,", "in place of CST"),
         (b"u3,c,March 2024,1,1,0.5,,1,", "timestamp is 'March 2024'"),
         (b"u3,c,2999-01-01T00:00:00Z,1,1,0.5,,1,", "ahead"),
+        (b"Exported on Monday", "'Exported on Monday' is not a row"),
         (b"Total,,,2", "item_id is empty"),
     ],
 )
@@ -169,6 +172,11 @@ def test_a_bad_row_is_named_and_nothing_else_is_lost(run, row, reason):
     assert "log.csv, line 2: " in refusal
     assert reason in refusal
     assert (events, report.rows.total()) == (run(LOG, PRICE)[0], 4)
+
+
+def test_numbers_with_a_unit_are_not_taken_for_names(run):
+    with pytest.raises(TidefeedError, match=r"line 2: price holds values such as '\$3.5'; remove the unit"):
+        run(f"user,item,ts,click,price\nu,a,{T},1,$3.5\n", PRICE)
 
 
 def test_lines_are_counted_as_an_editor_counts_them(run):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import TypeVar
 
 from tidefeed.core.errors import InvalidEventError
@@ -15,11 +16,11 @@ MAX_POSITION = 1_000_000
 MAX_DWELL_MS = 10**12
 MIN_PROPENSITY = 1e-30
 BLANKS = frozenset(("", "NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NaT", "None"))
-_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
-    ("0", "false", "f", "no", "n"), False
+_FLAGS = dict.fromkeys(("1", "1,0", "true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("0", "0,0", "false", "f", "no", "n"), False
 )
 _WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.0")  # pandas writes 7 so in a column with gaps
-_SHORTENED = re.compile(r"[0-9](?:[.,]([0-9]+))?[Ee]\+([0-9]+)")
+_SHORTENED = re.compile(r"[0-9](?:[.,]([0-9]+))?[Ee]\+([0-9]{1,3})")
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _NUMBER = {
     mark: re.compile(
@@ -42,16 +43,21 @@ def check_unrounded(text: str) -> None:
 def identifier(text: str) -> str:
     if len(text) > MAX_ID_LENGTH:
         raise expected(f"an id of at most {MAX_ID_LENGTH} characters")
-    if "+" in text:
+    if "+" in text and _SHORTENED.fullmatch(text):  # NumPy writes 7 as 7.000e+00
         check_unrounded(text)
+        if (exact := Decimal(text.replace(",", "."))) == int(exact):
+            return str(int(exact))
     return text[:-2] if text.endswith(".0") and _WHOLE_WITH_POINT.fullmatch(text) else text
 
 
+def words(text: str) -> str:
+    return " ".join(text.split())
+
+
 def flag(text: str) -> bool:
-    try:
-        return _FLAGS[text.lower().removesuffix(".0").removesuffix(",0")]
-    except KeyError:
-        raise expected("0 or 1, true or false, yes or no") from None
+    if (value := _FLAGS.get(text)) is None and (value := _FLAGS.get(identifier(text.lower()))) is None:
+        raise expected("0 or 1, true or false, yes or no")
+    return value
 
 
 def number(text: str, decimal: str | None, *, doubt_point: bool) -> float:

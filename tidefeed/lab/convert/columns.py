@@ -30,6 +30,7 @@ _NAMES = {
 }
 _REQUIRED = ("item", "time")
 _CODE_NAME = re.compile(r"(^|_)(id|code|zip|zipcode|postcode)$")
+_WITH_UNIT = re.compile(r"-?[$€£¥] ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*(\s?[$€£¥%]|\s[A-Za-z]{1,3})")
 _NO_VALUE = ("NA", "-")  # only in a column of numbers
 
 
@@ -102,6 +103,11 @@ class Layout:
         if form not in ("", "text", "number"):
             raise TidefeedError(f'"{name}:{form}" is not a type; write {name}:text or {name}:number')
         sample = [text for row in self.table.sample if (text := row.text(column)) and text not in _NO_VALUE]
+        if not form and sample and all(map(_WITH_UNIT.fullmatch, sample)):
+            raise UnclearError(
+                f"{self.table.where(self.table.sample[0].line)}: {name} holds values such as {sample[0]!r}; "
+                f"remove the unit to have numbers, or give {name}:text"
+            )
         coded = _CODE_NAME.search(name) or any(re.match("0[0-9]", text) for text in sample)
         if form == "text" or (not form and (coded or 2 * sum(map(self._is_number, sample)) < len(sample))):
             return _text

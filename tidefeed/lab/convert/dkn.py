@@ -7,7 +7,7 @@ from math import ceil
 from pathlib import Path
 
 from tidefeed.core.times import DAY, format_time
-from tidefeed.lab.convert.cells import expected, flag, identifier
+from tidefeed.lab.convert.cells import expected, flag, identifier, words
 from tidefeed.lab.convert.files import find_logs
 from tidefeed.lab.convert.lists import LoggedList, Reaction, add_list
 from tidefeed.lab.convert.sorter import Sorter
@@ -55,7 +55,7 @@ def _digest(text: str) -> str:
 
 
 def _view(row: Row) -> tuple[str, View]:
-    user, title = row.need("user_id", identifier), " ".join(row.need("title", str.split))
+    user, title = row.need("user_id", identifier), row.need("title", words)
     fields = {"title": title, "entities": row.get("entities", lambda text: _entities(text, title))}
     return user, (_digest(title), fields, row.need("label", flag), row.where)
 
@@ -73,6 +73,6 @@ def _mention(name: str, title: str) -> str:
     >>> _mention("Taraji P. Henson", "empire star taraji henson talks")
     'taraji henson'
     """
-    words = set(re.findall(r"[^\W\d_]+", name.lower()))
-    runs = [list(run) for inside, run in groupby(title.split(), lambda w: w.lower() in words) if inside]
+    parts = set(re.findall(r"[^\W\d_]+", name.lower()))
+    runs = [list(run) for inside, run in groupby(title.split(), lambda w: w.lower() in parts) if inside]
     return " ".join(max(runs, key=len, default=[]))

@@ -9,7 +9,7 @@ import msgspec
 
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.times import format_time
-from tidefeed.lab.convert.cells import expected, identifier
+from tidefeed.lab.convert.cells import expected, identifier, words
 from tidefeed.lab.convert.files import find, find_logs
 from tidefeed.lab.convert.lists import LoggedList, Reaction, add_each_once
 from tidefeed.lab.convert.sorter import Sorter
@@ -81,7 +81,7 @@ def _shown(text: str) -> tuple[list[str], list[str] | None]:
 
 def _article(row: Row) -> tuple[str, Fields, str]:
     fields = {
-        "title": row.need("title", str),
+        "title": row.get("title", words),
         "category": row.text("category"),
         "topic": row.text("subcategory"),
         "entities": row.get("title_entities", _entities),

@@ -71,9 +71,9 @@ def _read_rows(layout: Layout, source: Source, writer: Writer, top: int) -> Iter
         slot = row.get("position", position), row.get("propensity", propensity)
         context = layout.features(row, "context")
         entry = _Entry(where, request, user, item, ms, labelled or not kind, reaction, *slot, context)
-        words = {"title": row.text("title"), "category": row.get("category", identifier)}
+        names = {"title": row.get("title", cells.words), "category": row.get("category", identifier)}
         about, traits = (
-            present(words | {"features": layout.features(row, "item")}),
+            present(names | {"features": layout.features(row, "item")}),
             layout.features(row, "user"),
         )
         # A row's values hold from its own time, but those of a reaction may reflect it.

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.parsing import check_not_ahead
-from tidefeed.lab.convert.cells import check_unrounded, expected
+from tidefeed.lab.convert.cells import check_unrounded, expected, identifier
 from tidefeed.lab.convert.report import UnclearError
 
 _EPOCH = re.compile(r"[0-9]+([.,][0-9]*)?([Ee]\+?[0-9]{1,2})?")
@@ -47,7 +47,7 @@ class Spelling:
 
     @lru_cache(maxsize=4096)  # noqa: B019 - a run has one Spelling, and a log has few days
     def day(self, text: str) -> date:
-        return self._moment(text.removesuffix(".0")).date()
+        return self._moment(identifier(text)).date()
 
     def _epoch(self, text: str) -> int | None:
         if not _EPOCH.fullmatch(text):

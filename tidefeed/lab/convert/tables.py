@@ -197,6 +197,10 @@ class Table:
                     row = line.split("\t")  # many writers of TSV never quote
                 if not (joined := "".join(row)).isascii():
                     checked(joined)
+                if len(row) == 1 < width and joined.strip():
+                    raise InvalidEventError(
+                        f"{joined.strip()[:60]!r} is not a row: it has no {self._separator!r}"
+                    )
                 if len(row) > width and "".join(row[width:]).strip():
                     raise InvalidEventError(
                         f"{len(row)} cells, not {width}; quote any that holds {self._separator!r}"
