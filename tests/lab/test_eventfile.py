@@ -1,3 +1,5 @@
+import gzip
+
 import pytest
 
 from tidefeed.core.errors import TidefeedError
@@ -41,3 +43,22 @@ def test_a_bad_line_is_named_and_the_rest_are_kept(tmp_path, line, words):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(TidefeedError, match=r"cannot read .*absent"):
         EventFile(tmp_path / "absent")
+
+
+def test_a_gzipped_file_reads_as_the_plain_one_and_a_cut_one_is_named(tmp_path):
+    packed = gzip.compress("\n".join(LINES).encode())
+    (tmp_path / "e.jsonl.gz").write_bytes(packed)
+    (tmp_path / "e.jsonl").write_text("\n".join(LINES))
+    assert list(EventFile(tmp_path / "e.jsonl.gz").steps(60)) == list(
+        EventFile(tmp_path / "e.jsonl").steps(60)
+    )
+    (tmp_path / "e.jsonl.gz").write_bytes(packed[:-20])
+    with pytest.raises(TidefeedError, match=r"cannot read .*e\.jsonl\.gz"):
+        EventFile(tmp_path / "e.jsonl.gz")
+
+
+def test_at_one_instant_a_request_comes_before_its_feedback(tmp_path):
+    kinds = ["click", "impression", "request", "user", "item"]
+    (tmp_path / "e.jsonl").write_text("\n".join(f'{{"type": "{kind}", "ts": 5}}' for kind in kinds))
+    ((_, events),) = EventFile(tmp_path / "e.jsonl").steps(60)
+    assert [kind for kind, _ in events] == kinds[::-1]

@@ -14,6 +14,7 @@ from tidefeed.core.errors import TidefeedError
 from tidefeed.core.settings import Settings
 from tidefeed.core.times import parse_time
 from tidefeed.lab.evaluation.prequential import Period
+from tidefeed.lab.evaluation.report import render
 from tidefeed.lab.evaluation.run import Plan, Trial
 from tidefeed.lab.evaluation.tables import headline, tables
 from tidefeed.lab.history import History
@@ -21,7 +22,7 @@ from tidefeed.lab.history import History
 _TRAINING_SHARE = 0.7
 
 
-def test_period(history: History, start: str | None, end: str | None) -> Period:
+def period_of(history: History, start: str | None, end: str | None) -> Period:
     until = math.inf if end is None else parse_time(end, "--test-until")
     if start is not None:
         return Period(parse_time(start, "--test-from"), until)
@@ -44,16 +45,25 @@ def _output(path: Path | None, log: Path) -> Iterator[BinaryIO | None]:
 
 
 def run_evaluate(
-    history: History, settings: Settings, plan: Plan, scores: Path | None, *, as_json: bool
+    history: History,
+    settings: Settings,
+    plan: Plan,
+    scores: Path | None,
+    report: Path | None,
+    *,
+    as_json: bool,
 ) -> None:
     trial = Trial(history, settings, plan)
     with (
         _output(scores, history.file.path) as lines,
+        _output(report, history.file.path) as page,
         progress_bar("evaluating", history.size * len(trial.contenders)) as progress,
     ):
         evaluation = trial.run(
             lambda answer: lines and lines.write(msgspec.json.encode(answer) + b"\n"), progress
         )
+        if page:
+            page.write(render(evaluation).encode())
     if as_json:
         return print_json(evaluation)
     print(headline(evaluation))

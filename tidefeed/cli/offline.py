@@ -38,6 +38,14 @@ def evaluate(
     scores: Annotated[
         Path | None, typer.Option(help="Write the first model's answer to each test request.", metavar="FILE")
     ] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML report.", metavar="FILE")] = None,
+    episodes: Annotated[
+        bool | None,
+        typer.Option(
+            help="Also re-rank whole visits, as the DEERS and DeepPage papers do. [default: for those]"
+        ),
+    ] = None,
+    clip: Annotated[float, typer.Option(help="The largest off-policy weight.", min=1)] = 100,
     json: Json = False,
     config: Config = None,
     seed: Seed = None,
@@ -45,10 +53,34 @@ def evaluate(
     """Test, then train, on each request of a log in time order, beside the baselines."""
     settings = settings_from(config, None, learning=seed is not None and {"seed": seed})
 
-    from tidefeed.cli.evaluate import run_evaluate, test_period
+    from tidefeed.cli.evaluate import period_of, run_evaluate
     from tidefeed.cli.history import read_history
     from tidefeed.lab.evaluation.run import Plan
 
     history = read_history(events, settings, any_surface=True)
-    plan = Plan(test_period(history, test_from, test_until), model or (), label, k or (5, 10))
-    run_evaluate(history, settings, plan, scores, as_json=json)
+    period = period_of(history, test_from, test_until)
+    plan = Plan(period, model or (), label, k or (5, 10), clip, episodes, from_start=report is not None)
+    run_evaluate(history, settings, plan, scores, report, as_json=json)
+
+
+@app.command()
+def simulate(
+    events: Events,
+    model: Models = None,
+    sessions: Annotated[int, typer.Option(help="How many users have a session.", min=1)] = 30,
+    length: Annotated[
+        list[int] | None,
+        typer.Option(help="Items in a session; repeat it for more. [default: 100, 300]", min=1),
+    ] = None,
+    json: Json = False,
+    config: Config = None,
+    seed: Seed = None,
+) -> None:
+    """Fit a model of the users on half of a log, and let models that learned from the rest serve it."""
+    settings = settings_from(config, None, learning=seed is not None and {"seed": seed})
+
+    from tidefeed.cli.history import read_history
+    from tidefeed.cli.simulate import run_simulate
+
+    history = read_history(events, settings, any_surface=True)
+    run_simulate(history, settings, model or (), sessions, length or (100, 300), as_json=json)

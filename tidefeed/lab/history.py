@@ -27,6 +27,7 @@ class Logged:
     ts: float  # of its first event
     surface: str = DEFAULT_SURFACE
     requested: bool = False
+    offered: bool = False  # the request names its candidates
     late_request: Request | None = None  # one whose own feedback has an earlier time
     shown: dict[str, tuple[int | None, float | None]] = field(default_factory=dict)  # item → slot, propensity
     kinds: dict[str, list[str]] = field(default_factory=dict)
@@ -47,6 +48,7 @@ class History:
     def __init__(self, path: Path, settings: Settings, *, any_surface: bool = False) -> None:
         self.file = EventFile(path)
         self._parser = Parser(_AnyName() if any_surface else settings.surfaces, settings.learning.rewards)
+        self.click_window_s = settings.learning.click_window_s
         self.items: dict[str, Item] = {}
         self._lists: dict[str | tuple[str, str], Logged] = {}
         self.size = 0
@@ -112,6 +114,7 @@ class History:
 def _note(logged: Logged, event: AnyEvent) -> None:
     if isinstance(event, Request) and not logged.requested:
         logged.requested, logged.surface = True, sys.intern(event.surface)
+        logged.offered = event.candidates is not None
         logged.late_request = event if event.ts > logged.ts else None
     elif isinstance(event, Impression):
         if event.surface and not logged.requested:
@@ -120,7 +123,8 @@ def _note(logged: Logged, event: AnyEvent) -> None:
         for order, item in enumerate(event.items):
             if logged.shown.get(item, (None,))[0] is None:
                 slot = event.positions[order] if event.positions else placed
-                logged.shown[sys.intern(item)] = slot, event.propensities and event.propensities[order]  # type: ignore[assignment]
+                propensity = event.propensities[order] if event.propensities else None
+                logged.shown[sys.intern(item)] = slot, propensity
                 placed += 1
     elif isinstance(event, Click):
         logged.shown.setdefault(sys.intern(event.item_id), (None, None))
@@ -134,5 +138,11 @@ def _request(logged: Logged, first: AnyEvent) -> Request:
         request = Request(logged.request_id, surface=logged.surface, context=context)
     candidates = logged.pool() if request.candidates is None else request.candidates
     return replace(
-        request, ts=logged.ts, user_id=logged.user, candidates=candidates, k=len(candidates), pinned=[]
+        request,
+        ts=logged.ts,
+        user_id=logged.user,
+        candidates=candidates,
+        k=len(candidates),
+        pinned=[],
+        ads=[],
     )

@@ -1,7 +1,10 @@
 """Moves a `Loop` along a log's time. Publishing costs far more than a step, so versions are rationed."""
 
+from collections.abc import Callable
+
 import torch
 
+from tidefeed.lab.history import History, Logged
 from tidefeed.lab.loop import Loop
 
 TICK_S = 300.0  # of the log's time, between two updates of the counters and the weights
@@ -39,3 +42,19 @@ class Pace:
 
     def _lists(self) -> int:
         return sum(training.tallies.lists for training in self._loop.trainings.values())
+
+
+def learn(
+    history: History,
+    loop: Loop,
+    progress: Callable[[int], None],
+    only: Callable[[Logged], bool] = lambda _: True,
+) -> float:
+    """Learn from the whole log, and publish one version. Returns the time at which its last window closed."""
+    pace, last = Pace(loop), 0.0
+    for event, logged in history.events(progress):
+        if logged is None or only(logged):
+            pace.reach(last := event.ts)
+            loop.send(event)
+    pace.publish(clock := last + history.click_window_s + 1, compare=False)
+    return clock

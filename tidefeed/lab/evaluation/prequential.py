@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
-from msgspec.structs import replace
-
-from tidefeed.core.events import RankedItem, Recommendation, Request
+from tidefeed.core.events import Recommendation, Request
 from tidefeed.lab.history import History, Logged
 from tidefeed.lab.loop import Loop
 from tidefeed.lab.pace import TICK_S, Pace
@@ -47,25 +46,14 @@ def play(
             yield logged, event, whole(loop, event, answer)
 
 
-def ask(loop: Loop, request: Request) -> Recommendation:
-    """An answer that leaves no trace."""
-    return loop.ranker.answer(request, request.ts)[0]
-
-
-def organic(answer: Recommendation) -> list[RankedItem]:
-    return [item for item in answer.items if not item.ad]
+def ids_of(answer: Recommendation | None) -> list[str]:
+    return [item.item_id for item in answer.items] if answer else []
 
 
 def whole(loop: Loop, request: Request, answer: Recommendation) -> Recommendation:
-    """Every candidate, best first. A page or a cap holds only some, so the rest are asked for in turn."""
-    items = page = organic(answer)
-    candidates = request.candidates or []
-    while page and len(items) < len(candidates):
-        taken = {item.item_id for item in items}
-        rest = [item for item in candidates if item not in taken]
-        page = organic(ask(loop, replace(request, candidates=rest, k=len(rest))))
-        items = items + page
-    ranked = sorted(items, key=lambda item: -item.score)
-    if ranked != answer.items:
-        answer.items = [RankedItem(item.item_id, item.score, 1.0) for item in ranked]
-    return answer
+    """Every candidate, best first. A plain greedy list is that already, and need not be scored twice."""
+    items = answer.items
+    plain = len(items) == request.k and all(item.propensity == 1 and item.row is None for item in items)
+    if plain and all(a.score >= b.score for a, b in pairwise(items)):
+        return answer
+    return answer if answer.fallback == "model_error" else loop.ranker.scores(request, request.ts)

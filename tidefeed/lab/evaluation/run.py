@@ -6,24 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
-from tidefeed.core.codec import Array
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.events import Recommendation
 from tidefeed.core.settings import Settings
 from tidefeed.core.times import format_time
 from tidefeed.lab.evaluation.bootstrap import Figure, figure
-from tidefeed.lab.evaluation.contenders import BASELINES, baseline_surface, contender
+from tidefeed.lab.evaluation.contenders import BASELINES, baseline_surface, contenders
+from tidefeed.lab.evaluation.episodes import CUTOFFS, episodes_of, page_size, rerank
 from tidefeed.lab.evaluation.metrics import Ranking
-from tidefeed.lab.evaluation.prequential import Period, ask, play, whole
-from tidefeed.lab.evaluation.rows import Rows, rows_of
-from tidefeed.lab.evaluation.summary import Judge, Point, curve
+from tidefeed.lab.evaluation.offpolicy import CLIP, Choices
+from tidefeed.lab.evaluation.prequential import Period, play
+from tidefeed.lab.evaluation.results import REFERENCE, Evaluation, Result, notes_on
+from tidefeed.lab.evaluation.rows import Rows, Sheet, first_rows, rows_of, scored_by_all
+from tidefeed.lab.evaluation.summary import Judge, curve
 from tidefeed.lab.history import History, Logged
 from tidefeed.lab.loop import Loop
 
-REFERENCE = "trending"
+_EPISODIC = {"deers", "deeppage"}  # whose papers test on episodes
 
 
 @dataclass
@@ -32,32 +33,19 @@ class Plan:
     models: Sequence[str] = ()  # none for those in the settings
     label: str | None = None
     cutoffs: Sequence[int] = (5, 10)
+    clip: float = CLIP
+    episodes: bool | None = None  # None: if a model's paper has that test
     from_start: bool = False  # the learning curves also cover the time before the test
     only: Callable[[Logged], bool] = lambda _: True  # narrows the test further
 
 
-class Result(Struct):
-    metrics: dict[str, Figure]
-    over_trending: dict[str, Figure]  # paired differences
-    fallbacks: dict[str, int]  # test requests that the model did not rank, by reason
-    cpu_s: float
-    curve: list[Point]
-
-
-class Evaluation(Struct):
-    log: str
-    test_from: float
-    test_until: float
-    label: str | None
-    seed: int
-    counts: dict[str, int]
-    models: dict[str, Result]
-    notes: list[str]
-
-
 @dataclass
-class _Sheet:
-    scores: Array  # [rows] NaN where the item was not a live candidate
+class _Work:
+    """What is gathered for one model as the log plays."""
+
+    lists: Sheet
+    episodes: Sheet
+    choices: Choices = field(default_factory=Choices)
     fallbacks: Counter[str] = field(default_factory=Counter)
     cpu_s: float = 0.0
 
@@ -71,19 +59,22 @@ class Trial:
             kinds = ", ".join(settings.learning.rewards)
             raise TidefeedError(f'--label "{plan.label}" is not a kind of click; use one of {kinds}')
         surfaces = {logged.surface for logged in history.lists}
-        self.contenders = {spec: contender(settings, spec, surfaces) for spec in plan.models}
-        if not self.contenders:
-            own = contender(settings, None, surfaces)
-            self.contenders = {"+".join(sorted({own.surfaces[name].model for name in surfaces})): own}
-        self._rows = rows_of(history.lists, settings.learning.rewards, plan.label)
-        self._tested = np.array([logged.ts in plan.test and plan.only(logged) for logged in history.lists])
-        self._numbers = {id(logged): number for number, logged in enumerate(history.lists)}
-        self._starts = self._rows.lists.searchsorted(np.arange(len(history.lists))).tolist()
-        self._check(self._rows.select(self._tested[self._rows.lists]))
+        self.contenders = contenders(settings, plan.models, surfaces)
+        learning = settings.learning
+        self._tested = {id(each): each for each in history.lists if each.ts in plan.test and plan.only(each)}
+        self._rows = rows_of(history.lists, learning.rewards, plan.label)
+        self._in_test = np.array([id(logged) in self._tested for logged in history.lists])[self._rows.lists]
+        self._check(self._rows.select(self._in_test))
+        models = {each.surfaces[name].model for each in self.contenders.values() for name in surfaces}
+        episodic = bool(models & _EPISODIC) if plan.episodes is None else plan.episodes
+        gap_s = learning.activeness.visit_gap_s
+        self._episodes = episodes_of(self._tested.values(), gap_s) if episodic else {}
+        self._episode_rows = rows_of(list(self._episodes.values()), learning.rewards, plan.label)
+        self._first = first_rows(history.lists) | first_rows(list(self._episodes.values()))
 
     def _check(self, rows: Rows) -> None:
         path, lists = self._history.file.path, self._history.lists
-        if not self._tested.any():
+        if not self._tested:
             raise TidefeedError(
                 f"{path} has no request in the test period; its requests run from {format_time(lists[0].ts)} "
                 f"to {format_time(lists[-1].ts)}, so choose --test-from between those"
@@ -111,90 +102,103 @@ class Trial:
         progress: Callable[[int], None] = lambda _: None,
     ) -> Evaluation:
         """`write` gets the first model's answer to each test request."""
-        sheets: dict[str, _Sheet] = {}
-        riders = [name for name in BASELINES if name not in self.contenders]
+        names = (*self.contenders, *BASELINES)
+        works = {name: _Work(Sheet(self._rows), Sheet(self._episode_rows)) for name in names}
+        # Baselines learn nothing, so they ride along with the first model and read its loop's counters.
+        riders = {name: works[name] for name in BASELINES if name not in self.contenders}
         for name, settings in self.contenders.items():
-            sheets |= self._play(name, settings, riders, write, progress)
-            riders, write = [], lambda _: None
-        return self._judge({name: sheets[name] for name in (*self.contenders, *BASELINES)})
+            began = time.process_time()
+            self._play(settings, works[name], riders, write, progress)
+            works[name].cpu_s = time.process_time() - began
+            riders, write = {}, lambda _: None
+        return self._judge(works)
 
     def _play(
         self,
-        name: str,
         settings: Settings,
-        riders: list[str],
+        work: _Work,
+        riders: dict[str, _Work],
         write: Callable[[Recommendation], object],
         progress: Callable[[int], None],
-    ) -> dict[str, _Sheet]:
-        """Baselines learn nothing, so they ride along and read this loop's counters."""
-        sheets = {each: _Sheet(np.full(len(self._rows), np.nan)) for each in (name, *riders)}
-        began, loop = time.process_time(), Loop(settings)
-        played = play(self._history, loop, self._plan.test, progress, from_start=self._plan.from_start)
-        for logged, request, answer in played:
-            number, answers = self._numbers[id(logged)], {name: answer}
-            for rider in riders:
-                theirs = replace(request, surface=baseline_surface(rider))
-                answers[rider] = whole(loop, theirs, ask(loop, theirs))
-            for each, given in answers.items():
-                scores = {item.item_id: item.score for item in given.items}
-                start = self._starts[number]
-                found = [scores.get(item, np.nan) for item in logged.shown]
-                sheets[each].scores[start : start + len(found)] = found
-            if self._tested[number]:
+    ) -> None:
+        loop, plan = Loop(settings), self._plan
+        for logged, request, answer in play(
+            self._history, loop, plan.test, progress, from_start=plan.from_start
+        ):
+            self._note(work, logged, answer)
+            if id(logged) in self._tested:
                 write(answer)
-                if answer.fallback:
-                    sheets[name].fallbacks[answer.fallback] += 1
-        sheets[name].cpu_s = time.process_time() - began
-        return sheets
+            episode = self._episodes.get(id(logged))
+            if episode:
+                scores = rerank(loop, settings, request, episode, page_size(loop, logged.surface))
+                work.episodes.fill(self._first[id(episode)], episode, scores)
+            for name, rider in riders.items():
+                theirs = replace(request, surface=baseline_surface(name))
+                self._note(rider, logged, loop.ranker.scores(theirs, theirs.ts))
+                if episode:
+                    scores = rerank(loop, settings, theirs, episode, len(episode.shown))
+                    rider.episodes.fill(self._first[id(episode)], episode, scores)
 
-    def _judge(self, sheets: dict[str, _Sheet]) -> Evaluation:
-        plan, tested = self._plan, self._tested[self._rows.lists]
-        scored = ~np.isnan([sheet.scores for sheet in sheets.values()]).any(axis=0)
-        rows, whole_log = self._rows.select(scored & tested), self._rows.select(scored)
+    def _note(self, work: _Work, logged: Logged, answer: Recommendation) -> None:
+        row, scores = self._first[id(logged)], {item.item_id: item.score for item in answer.items}
+        work.lists.fill(row, logged, scores)
+        if id(logged) in self._tested:
+            if answer.fallback:
+                work.fallbacks[answer.fallback] += 1
+            # Without candidates the pool is what was shown, and a target that chose from it would peek.
+            if logged.offered and _has_propensities(logged):
+                work.choices.add(logged, row, scores)
+
+    def _judge(self, works: dict[str, _Work]) -> Evaluation:
+        plan, file, everything = self._plan, self._history.file, self._rows
+        scored = scored_by_all(work.lists for work in works.values())
+        rows = everything.select(chosen := scored & self._in_test)
         self._check(rows)
         judge = Judge(rows, self._history.items, plan.cutoffs, self._seed)
-        draws = {name: judge.draws(sheet.scores[scored & tested]) for name, sheet in sheets.items()}
+        draws = {name: judge.draws(work.lists.scores[chosen]) for name, work in works.items()}
+        episodes = self._judge_episodes(works)
         results = {
             name: Result(
                 {metric: figure(values) for metric, values in draws[name].items()},
                 {m: figure(draws[name][m] - draws[REFERENCE][m]) for m in ("pooled_auc", "list_auc")},
-                dict(sheet.fallbacks),
-                sheet.cpu_s,
-                curve(whole_log, sheet.scores[scored]),
+                episodes.get(name, {}),
+                work.choices.estimates(everything, plan.clip, self._seed),
+                dict(work.fallbacks),
+                work.cpu_s,
+                curve(everything.select(scored), work.lists.scores[scored]),
             )
-            for name, sheet in sheets.items()
+            for name, work in works.items()
         }
         ranking = Ranking(rows.lists, rows.gains, np.zeros(len(rows)))
         counts = {
-            "requests": int(self._tested.sum()),
+            "requests": len(self._tested),
             "users": len(np.unique(rows.users)),
             "shown": len(rows),
             "positive": int((rows.gains > 0).sum()),
             "lists_with_a_positive": int((ranking.positives > 0).sum()),
             "lists_with_both_labels": int((~np.isnan(ranking.auc())).sum()),
-            "shown_but_not_scored": int((tested & ~scored).sum()),
-            "skipped_lines": len(self._history.file.problems),
+            "episodes": len(self._episodes),
+            "shown_but_not_scored": int((self._in_test & ~scored).sum()),
+            "propensities_without_candidates": sum(
+                not logged.offered and _has_propensities(logged) for logged in self._tested.values()
+            ),
+            "skipped_lines": len(file.problems),
         }
-        until = min(plan.test.end, self._history.file.last)
-        path = self._history.file.path.name
+        period = plan.test.start, min(plan.test.end, file.last)
         return Evaluation(
-            path, plan.test.start, until, plan.label, self._seed, counts, results, _notes(counts, results)
+            file.path.name, *period, plan.label, self._seed, counts, results, notes_on(counts, results)
         )
 
+    def _judge_episodes(self, works: dict[str, _Work]) -> dict[str, dict[str, Figure]]:
+        scored = scored_by_all(work.episodes for work in works.values())
+        if not scored.any():
+            return {}
+        judge = Judge(self._episode_rows.select(scored), self._history.items, CUTOFFS, self._seed)
+        return {
+            name: {m: figure(each) for m, each in judge.relevance(work.episodes.scores[scored]).items()}
+            for name, work in works.items()
+        }
 
-def _notes(counts: dict[str, int], results: dict[str, Result]) -> list[str]:
-    notes = [
-        f"{name} did not rank {count:,} test requests ({reason}), and trending stood in."
-        for name, result in results.items()
-        for reason, count in result.fallbacks.items()
-    ]
-    if counts["shown_but_not_scored"]:
-        notes.append(
-            f"{counts['shown_but_not_scored']:,} shown items are left out: they were not candidates of their "
-            "request, or were hidden, expired or excluded."
-        )
-    if not counts["lists_with_both_labels"]:
-        notes.append("No test list has both a positive and a skipped item, so read the pooled AUC alone.")
-    if counts["skipped_lines"]:
-        notes.append(f"{counts['skipped_lines']:,} lines of the log were skipped.")
-    return notes
+
+def _has_propensities(logged: Logged) -> bool:
+    return any(propensity for _, propensity in logged.shown.values())

@@ -36,10 +36,14 @@ class Judge:
         pooled = PooledAuc(self._rows.gains > 0, scores)
         blocks = bootstrap.weights(self._users, self._seed)
         draws = {"pooled_auc": np.array([pooled(each[self._owners]) for block in blocks for each in block])}
-        return draws | self.list_draws(scores)
+        ranking, items = self._rank(scores), self._items
+        similar = {f"ils@{k}": ranking.similarity(k, items, self._vectors) for k in self._cutoffs}
+        # A resample has fewer distinct items than the sample, so an interval for coverage would miss it.
+        coverage = {f"coverage@{k}": np.array([ranking.coverage(k, items)]) for k in self._cutoffs}
+        return draws | self.relevance(scores) | self._means(ranking, similar) | coverage
 
-    def list_draws(self, scores: Array) -> dict[str, Array]:
-        ranking = Ranking(self._rows.lists, self._rows.gains, scores, self._seed)
+    def relevance(self, scores: Array) -> dict[str, Array]:
+        ranking = self._rank(scores)
         columns = {
             "list_auc": ranking.auc(),
             "mrr": ranking.reciprocal_rank(),
@@ -47,12 +51,15 @@ class Judge:
         }
         for name in ("ndcg", "precision", "recall", "f1"):
             columns |= {f"{name}@{k}": getattr(ranking, name)(k) for k in self._cutoffs}
-        columns |= {f"ils@{k}": ranking.similarity(k, self._items, self._vectors) for k in self._cutoffs}
+        return self._means(ranking, columns)
+
+    def _rank(self, scores: Array) -> Ranking:
+        return Ranking(self._rows.lists, self._rows.gains, scores, self._seed)
+
+    def _means(self, ranking: Ranking, columns: dict[str, Array]) -> dict[str, Array]:
         owners = self._owners[ranking.order[ranking.starts]]
         means = bootstrap.means(np.array(list(columns.values())), owners, self._users, self._seed)
-        # A resample has fewer distinct items than the sample, so an interval for coverage would miss it.
-        coverage = {f"coverage@{k}": np.array([ranking.coverage(k, self._items)]) for k in self._cutoffs}
-        return dict(zip(columns, means.T, strict=True)) | coverage
+        return dict(zip(columns, means.T, strict=True))
 
 
 def curve(rows: Rows, scores: Array) -> list[Point]:
