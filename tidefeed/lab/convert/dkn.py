@@ -75,4 +75,5 @@ def _mention(name: str, title: str) -> str:
     """
     parts = set(re.findall(r"[^\W\d_]+", name.lower()))
     runs = [list(run) for inside, run in groupby(title.split(), lambda w: w.lower() in parts) if inside]
-    return " ".join(max(runs, key=len, default=[]))
+    longest: list[str] = max(runs, key=len, default=[])
+    return " ".join(longest)

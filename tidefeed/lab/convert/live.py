@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -25,7 +26,7 @@ from tidefeed.lab.convert.report import Report
 from tidefeed.lab.convert.sorter import Sorter
 from tidefeed.lab.convert.writer import Writer, writing
 
-_KIND_OF = {topic: kind for kind, topic in TOPIC_OF.items()}
+_KIND_OF: dict[str, Any] = {topic: kind for kind, topic in TOPIC_OF.items()}
 
 
 class _Answer(Struct, tag_field="type", tag="answer"):

@@ -62,7 +62,7 @@ def _read_log(path: Path, source: Source) -> Iterator[LoggedList]:
         liked = [
             key.removeprefix(_AFFINITY)
             for key in affinities
-            if row.text(key) != "0.0" and row.get(key, table.number)
+            if row.text(key) != "0.0" and (row.get(key, table.number) or 0) > 0
         ]
         return LoggedList(
             row.where,

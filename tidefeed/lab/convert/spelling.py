@@ -85,7 +85,7 @@ class Spelling:
 
 
 def _in_words(text: str) -> datetime:
-    from dateutil.parser import parse
+    from dateutil.parser import parse  # type: ignore[import-untyped]
 
     def zone(name: str | None, offset: int | None) -> tzinfo | None:
         if name and offset is None:
