@@ -1,13 +1,15 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from tests.support.offline import SHELF, new_loop, planted_traffic, scores, stock
+from tests.support.offline import SHELF, T0, new_loop, planted_traffic, scores, stock, visit
 from tidefeed.core.errors import DamagedError
 from tidefeed.core.events import User
 from tidefeed.export.gate import REJECTIONS, Gate, clearly_worse
+from tidefeed.export.probation import UnearnedError, judge
 
 
 def poison(loop, how):
@@ -61,3 +63,20 @@ def test_chance_alone_does_not_reject_a_version():
     rng = np.random.default_rng(0)
     pairs = (rng.exponential(size=(2, 20)) for _ in range(1000))
     assert sum(clearly_worse(*pair) for pair in pairs) < 15
+
+
+def test_the_fallback_serves_until_a_version_orders_items_as_well_as_it_does():
+    loop = new_loop()
+    stock(loop)
+    for n in range(200):
+        visit(loop, f"r{n}", f"u{n}", T0 + n)
+    loop.advance(T0 + 590)
+    with pytest.raises(UnearnedError, match="0 clicks"):
+        loop.gates["default"].release()
+    assert visit(loop, "early", "u", T0 + 595).fallback == "no_model"
+    lessons, now = planted_traffic(loop, 6, start=1)
+    assert visit(loop, "later", "u", now).fallback is None
+    policy = loop.ranker.surfaces["default"].new("policy", loop.gates["default"].release())
+    upside_down = SimpleNamespace(score=lambda snapshot: -policy.score(snapshot))
+    with pytest.raises(UnearnedError, match="against the fallback's"):
+        judge(upside_down, lessons)

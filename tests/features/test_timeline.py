@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 
 from tests.support.partition import ABC, T0, Partition
-from tidefeed.core.events import Request, Return, User
+from tidefeed.core.events import Click, Request, Return, User
 from tidefeed.core.records import Erasure, Pack, Refusal, Transition, decode_lesson
 from tidefeed.core.times import DAY, HOUR
 from tidefeed.core.topics import clock_sources
 from tidefeed.features.snapshot import unpack_snapshot
-from tidefeed.features.state import profile_key
+from tidefeed.features.state import join_key, profile_key
 from tidefeed.features.timeline import MAX_OPEN_LISTS
 
 
@@ -139,7 +139,7 @@ def test_repeats_are_harmless_for_two_days_and_then_nothing_is_left(p):
         p.put(Return("u", ts=T0), at)
     assert msgspec.structs.astuple(p.totals)[:4] == (1, 3, 1, 1)
     p.until(5 * DAY)
-    assert p.timeline.state.keys("") == [profile_key("u")]
+    assert p.timeline.state.keys("") == [join_key("u", "default", "chain"), profile_key("u")]
     p.show(decision.items)  # the input is read again from its start
     assert p.totals.shown == 3
     p.put(User("u", {"a": 1.0}, ts=T0 + 5 * DAY))
@@ -304,3 +304,15 @@ def test_restored_state_goes_on_as_the_original_would(p):
         each.click("b")
     assert p.until(400) == copy.until(400)
     assert p.profile() == copy.profile()
+
+
+def test_a_short_read_is_discounted_until_a_repeat_raises_its_dwell_time():
+    p = Partition(short_read_ms=5000, short_read_share=0.25)
+    p.show(ABC)
+    for item, dwell in (("a", 900), ("b", None), ("c", 8000)):
+        p.put(Click(item, "r", dwell_ms=dwell, ts=T0 + 2))
+    assert p.until(400)[-1].rewards == [0.25, 1, 1]
+    p.put(Click("a", "r", dwell_ms=60_000, ts=T0 + 2), 500)
+    p.put(Click("c", "r", dwell_ms=10, ts=T0 + 2), 500)
+    assert p.until(600)[-1].rewards == [1, 1, 1]
+    assert (p.totals.clicks, p.profile().clicks.items) == (3, ABC)

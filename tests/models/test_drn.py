@@ -143,7 +143,7 @@ def test_the_trainers_inputs_equal_the_scorers_and_so_does_its_score(monkeypatch
     assert np.count_nonzero(served["bags"][0, -1]) == 50 * PROPERTIES
     for name, array in served.items():
         np.testing.assert_array_equal(example.now[0][name], array)
-    unsplit = learner.average(collate([example.now])) @ torch.tensor([1, 0.05])
+    unsplit = learner.average(learner.tensors(collate([example.now]))) @ torch.tensor([1, 0.05])
     assert unsplit.tolist() == pytest.approx([item.score for item in answer.items], abs=1e-5)
 
 

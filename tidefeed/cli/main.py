@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tidefeed.cli import graphs, logs, offline, topics
+from tidefeed.cli import graphs, logs, models, offline, topics
 from tidefeed.cli.options import Bootstrap, Config, Data, Driven, Json, Port, settings_from, stop_on_signals
 from tidefeed.core.errors import TidefeedError
 
@@ -149,6 +149,7 @@ def demo(
 
 for group in (logs, offline, graphs, topics):
     app.add_typer(group.app)
+app.add_typer(models.app, name="models")
 
 
 def main() -> None:

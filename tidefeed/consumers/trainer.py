@@ -23,6 +23,7 @@ from tidefeed.export.checkpoints import (
     save_checkpoint,
 )
 from tidefeed.export.gate import Gate
+from tidefeed.export.probation import UnearnedError
 from tidefeed.models.training import Training
 from tidefeed.serving.registry import Surface, load_surfaces
 from tidefeed.serving.store import ModelStore
@@ -149,6 +150,10 @@ class Trainer:
         pupil.published_steps = pupil.training.tallies.steps
         try:
             bundle = pupil.gate.release()
+        except UnearnedError as error:
+            pupil.rejection = f"{name}: the fallback serves until the model has earned its traffic: {error}"
+            VERSIONS.labels(name, "unearned").inc()
+            return
         except DamagedError as error:
             pupil.rejection = f"{name}: the latest version was rejected: {error}"
             log.warning(pupil.rejection)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from tidefeed.core.codec import Array
 from tidefeed.core.errors import DamagedError
 from tidefeed.export.bundles import Exporter
+from tidefeed.export.probation import judge
 from tidefeed.models.training import Training
 from tidefeed.serving.bundle import Bundle
 from tidefeed.serving.registry import Surface
@@ -16,6 +17,7 @@ _ANCHOR_VERSIONS = 100
 _MARGIN = 0.1
 _STANDARD_ERRORS = 3
 _FEW_LISTS = 10
+_SEARCHED_LISTS = 20_000
 
 
 def clearly_worse(losses: Array, anchor: Array) -> bool:
@@ -33,6 +35,7 @@ class SavedGate(Struct):
     anchor_age: int = 0
     last_good: bytes = b""  # safetensors: the learner's whole state at the last promotion
     rejections: int = 0
+    earned: bool = False  # a version has passed its probation
 
 
 class Gate:
@@ -44,11 +47,11 @@ class Gate:
         self.saved = SavedGate(last_good=safetensors.torch.save(training.learner.state()))
 
     def release(self) -> Bundle:
-        """The current weights as a bundle. Raises `DamagedError` with the reason if they may not serve."""
+        """The current weights as a bundle. Raises `DamagedError` or `UnearnedError` if they may not serve."""
         learner, saved = self._training.learner, self.saved
         try:
             bundle = self._exporter.export(*learner.graphs(*self._training.latest_examples(1)))
-            self._surface.new("policy", bundle)  # loads and probes each graph, as a scorer will
+            policy = self._surface.new("policy", bundle)  # loads and probes each graph, as a scorer will
             self._compare()
         except DamagedError:
             saved.rejections += 1
@@ -57,6 +60,11 @@ class Gate:
                 saved.rejections = 0
             raise
         saved.rejections, saved.last_good = 0, safetensors.torch.save(learner.state())
+        if not saved.earned and not self._surface.places_ads:  # an ad model's stand-in is only random
+            self.checks += "; " + judge(
+                policy, [held.transition for held in self._training.recent.newest(_SEARCHED_LISTS)]
+            )
+        saved.earned = True
         return bundle
 
     def _compare(self) -> None:

@@ -7,6 +7,7 @@ from tidefeed.core.events import AnyEvent, Item, Recommendation, Request
 from tidefeed.core.records import Entry, Erasure, Pack, Transition, decode_lesson
 from tidefeed.core.settings import Settings
 from tidefeed.export.gate import Gate
+from tidefeed.export.probation import UnearnedError
 from tidefeed.features.state import profile_key
 from tidefeed.features.timeline import Timeline
 from tidefeed.models.training import Training
@@ -70,6 +71,8 @@ class Loop:
     def _publish(self, name: str) -> None:
         try:
             policy = self.ranker.surfaces[name].new("policy", self.gates[name].release())
+        except UnearnedError as error:
+            log.info("%s serves its fallback for now: %s", name, error)
         except DamagedError as error:
             log.warning("a version of %s was rejected: %s", name, error)
         else:
