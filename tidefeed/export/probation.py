@@ -1,4 +1,4 @@
-"""A surface's first version must earn its traffic: it has to order shown items as well as the fallback does."""
+"""A surface's first version earns its traffic by ordering shown items as well as the fallback does."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -39,9 +39,8 @@ def judge(policy: Policy, newest: Sequence[Transition]) -> str:
     ]
     rewarded = np.concatenate([lesson.rewards for lesson in lessons]) > 0
     if min(rewarded.sum(), (~rewarded).sum()) < FEWEST:
-        raise UnearnedError(
-            f"its latest lists have {rewarded.sum()} clicks and {(~rewarded).sum()} skips, and it needs {FEWEST} of each"
-        )
+        counts = f"{rewarded.sum()} clicks and {(~rewarded).sum()} skips"
+        raise UnearnedError(f"its latest lists have {counts}, and it needs {FEWEST} of each")
     snapshots = [shown(lesson.step) for lesson in lessons]
     slots = np.concatenate([lesson.slots for lesson in lessons])
     own = ordering(np.concatenate([policy.score(each) for each in snapshots]), rewarded, slots)
