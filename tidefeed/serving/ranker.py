@@ -10,17 +10,17 @@ import numpy as np
 
 from tidefeed.core.codec import Array
 from tidefeed.core.events import DEFAULT_K, RankedItem, Recommendation, Request
-from tidefeed.core.records import AdDecision, Decision
-from tidefeed.core.settings import MAIN_ARM, Settings, ads_name, split_name
+from tidefeed.core.records import Decision
+from tidefeed.core.settings import MAIN_ARM, Settings, split_name
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile
 from tidefeed.features.snapshot import MAX_TAUGHT, Snapshot, observe
-from tidefeed.serving.ads import AdDesk, RandomAd
+from tidefeed.serving.ads import AdDesk, Organic
 from tidefeed.serving.baselines import Trending
 from tidefeed.serving.bundle import CACHED_ITEMS
 from tidefeed.serving.exploration import draw_greedy, top
 from tidefeed.serving.filters import allowed
-from tidefeed.serving.policy import ListOptions, Order, Placement, Slate, Warmable
+from tidefeed.serving.policy import ListOptions, Order, Slate, Warmable
 from tidefeed.serving.registry import Surface, load_surfaces
 from tidefeed.serving.retrieval import Retriever
 from tidefeed.serving.routing import Router
@@ -43,12 +43,12 @@ class Ranker:
         self._rule = settings.learning.activeness
         self._rng = Random(seed)
         self._route = Router(settings)
-        self._ads = AdDesk(catalogue, self._rng)
         self._views = {name: surface.options.view for name, surface in self.surfaces.items()}
-        self._stand_in, self._ad_stand_in = Trending(ListOptions()), RandomAd(share=0.5)
+        self._stand_in = Trending(ListOptions())
         self._policies: dict[str, tuple[Any, int]] = {
             name: (surface.new("policy"), 0) for name, surface in self.surfaces.items() if not surface.learns
         }
+        self._ads = AdDesk(catalogue, self._rng, self._policies, self._observe)
 
     def install(self, surface: str, policy: Warmable, version: int, *, warm: bool = True) -> None:
         """Warm the policy on the latest items, and swap it in. It is safe from another thread."""
@@ -68,7 +68,7 @@ class Ranker:
 
     def forget(self, user: str) -> None:
         self.retriever.forget(user)
-        self._ads.forget(user)
+        self._ads.caps.forget(user)
 
     def answer(
         self, request: Request, at: float, fallback: str | None = None
@@ -90,7 +90,7 @@ class Ranker:
         if user and request.candidates is None:
             self.retriever.remember(user, items, request.ts)
         if surface.settings.ads and items and fallback in (None, "no_model", "model_error"):
-            ad = self._add_ad(request, surface, user, profile, at, rows, order, slate, items)
+            ad = self._ads.add(request, surface, profile, at, Organic(rows, order, slate, items))
         answer = self._recommendation(request, surface, items, slate, version, fallback)
         if ad and ad.slot is not None:
             answer.items[ad.slot].ad = True
@@ -207,51 +207,3 @@ class Ranker:
     def _allowed(self, ids: list[str], request: Request) -> Array:
         rows = self._catalogue.rows(ids)
         return rows[allowed(self._catalogue, rows, request)]
-
-    def _add_ad(
-        self,
-        request: Request,
-        surface: Surface,
-        user: str,
-        profile: Profile,
-        at: float,
-        organic: Array,
-        order: Order,
-        slate: Slate,
-        items: list[str],
-    ) -> AdDecision:
-        """Puts the ad, if one is chosen, into `slate` and `items`. It never displaces a pin."""
-        name, listed = ads_name(surface.name), organic[: MAX_TAUGHT - 1]
-        first = min(max(order.pins, default=-1) + 1, len(organic))
-        ads = self._ads.candidates(request, user, profile, surface.settings, organic)
-        rows = np.concatenate([listed, ads[: len(ads) * (first <= len(listed))]])
-        snapshot = self._observe(request, name, profile, rows, at)
-        snapshot.listed = len(listed)
-        placed = (
-            self._place(name, snapshot, first) if len(rows) > len(listed) else Placement(None, 0, 0.0, 1.0)
-        )
-        decision = AdDecision(
-            None, placed.pick, 0.0, placed.propensity, snapshot.pack() if profile.as_of <= at else None
-        )
-        if placed.pick is not None:
-            row, decision.slot = rows[placed.pick], placed.slot
-            decision.value = float(np.nan_to_num(self._catalogue.ad_values[row]))
-            items.insert(placed.slot, self._catalogue.ids[row])
-            slate.scores.insert(placed.slot, placed.score)
-            slate.propensities.insert(placed.slot, placed.propensity)
-            if slate.credits:
-                slate.credits.insert(placed.slot, None)
-        if user:
-            self._ads.remember(user, "" if decision.slot is None else items[decision.slot], request.ts)
-        return decision
-
-    def _place(self, name: str, snapshot: Snapshot, first: int) -> Placement:
-        policy, version = self._policies.get(name, (self._ad_stand_in, 0))
-        try:
-            placed: Placement = policy.place(snapshot, first, self._rng)
-            if not math.isfinite(placed.score):
-                raise FloatingPointError("a score is not finite")
-        except Exception:
-            log.exception("version %d of %s failed on a request", version, name)
-            return Placement(None, 0, 0.0, 1.0)
-        return placed
