@@ -26,8 +26,10 @@ class OverKafka:
 
     def ask(self, raw):
         self._sender.send("requests", raw)
-        (record,) = self._reader.poll(timeout=30)
-        return record.value
+        deadline = time.monotonic() + 30
+        while not (records := self._reader.poll(timeout=1)):  # reaching a partition's end also ends a poll
+            assert time.monotonic() < deadline, "no answer"
+        return records[0].value
 
     def close(self):
         self._reader.close()

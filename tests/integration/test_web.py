@@ -22,7 +22,7 @@ from tests.support.live import App, eventually, read_topic
 from tidefeed.cli.broker import free_port
 from tidefeed.cli.deployment import Deployment
 from tidefeed.cli.main import app as cli
-from tidefeed.core import replies
+from tidefeed.core import backwards, replies
 from tidefeed.core.admin import Admin
 from tidefeed.core.client import AsyncClient, Client
 from tidefeed.core.errors import InvalidEventError
@@ -236,13 +236,22 @@ def test_tail_shows_every_topic_without_a_control_character(live):
     assert '"visits"' in said["profiles"]
     assert not any("\\u0001" in text for text in said.values())  # the header of a record left undecoded
     assert "\\u001b[2J\\u202e" in command(deployment, "tail", app.kafka.prefix + "dead-letters")
-    whole = [
-        json.loads(line) for line in command(deployment, "tail", "clicks", "-n999", "--json").splitlines()
+
+
+def test_reading_backwards_gives_each_record_once_even_when_a_span_does_not_fit(live, monkeypatch):
+    deployment, app, _ = live
+    admin = Admin(app.kafka)
+    admin.create_topics({"numbers": Topic(1, single=True)})
+    values = [b"%d" % n + b" " * (2000 if n < 300 else 0) for n in range(400)]
+    for value in values:
+        app.send("numbers", value)
+    app.sender.flush()
+    assert [line.split()[-1] for line in command(deployment, "tail", "numbers", "-n2").splitlines()] == [
+        "398",
+        "399",
     ]
-    records = read_topic(app.kafka, "clicks")
-    assert sorted((r["partition"], r["offset"]) for r in whole) == sorted(
-        (r.partition, r.offset) for r in records
-    )
+    monkeypatch.setattr(backwards, "_SPAN_BYTES", 100_000)
+    assert [record.value for record in backwards.backwards(app.kafka, admin, ("numbers", 0))] == values[::-1]
 
 
 def test_a_forgotten_users_lists_are_not_shown_though_the_timeline_has_them(live):

@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tidefeed.core.events import Click, Impression
+from tidefeed.core.events import Click, Impression, Item
 from tidefeed.core.experiments import ArmReport, Estimate
 from tidefeed.core.metrics import BUCKETS_S, LATENCY, pack_metrics
 from tidefeed.core.records import AdDecision, Decision, Heartbeat, Totals
-from tidefeed.core.settings import ActivenessSettings
+from tidefeed.core.settings import ActivenessSettings, Settings
 from tidefeed.core.status import Status
 from tidefeed.core.worker import JsonFormatter
+from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile
+from tidefeed.features.snapshot import observe
 from tidefeed.features.state import encode_value
 from tidefeed.web.census import SAMPLE, Census
 from tidefeed.web.exposition import Exposition
@@ -121,6 +123,28 @@ def test_each_slot_says_how_it_was_filled_and_what_came_of_it(propensities, cred
         (False, []),
     ]
     assert (found.surface, found.arm) == ("feed", "b")
+
+
+def test_the_facts_of_an_item_are_its_own_on_both_sides_of_an_ad():
+    settings, profile = Settings(), Profile()
+    catalogue = Catalogue(settings)
+    for item_id, category, hours in (("a", "sport", 3), ("b", "food", 5), ("c", "food", 9), ("ad", "", 7)):
+        catalogue.put(Item(item_id, category=category, ts=(10 - hours) * 3600))
+    profile.clicks.add(1, ["c"])
+
+    def packed(*ids):
+        rule = settings.learning.activeness
+        return observe(catalogue, rule, profile, {}, catalogue.rows(ids), 36_000, 36_000).pack()
+
+    ad = AdDecision(1, 2, 2.0, 1, packed("a", "b", "ad"))
+    decision = Decision(
+        "r", 36_000, "feed", ["a", "ad", "b"], [1] * 3, [], 0, "drn", 1, {}, packed("a", "b"), [], ad
+    )
+    assert [item.facts for item in explain(decision, Feedback(), {}).items] == [
+        ["not shown lately", "3 h old"],
+        ["a click pays 2", "not shown lately", "7 h old"],
+        ["of the user's last 1 clicks, 1 in its category", "not shown lately", "5 h old"],
+    ]
 
 
 def test_a_json_log_entry_is_one_line_with_its_exception():

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -55,7 +55,6 @@ class Replies:
         self._waiting: dict[tuple[str, str | None], list[Future[Recommendation]]] = {}
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._heard = self._lost = -1.0
-        self._answers = Follower(kafka)
         self._listen(existing or self._create())
         # A request that Kafka never takes needs no report: its sender stops waiting.
         lossy = {"message.timeout.ms": _UNDELIVERED_S * 1000, "on_delivery": lambda *_: None}
@@ -99,23 +98,29 @@ class Replies:
         count = 1 if self._owned else self._admin.topics().get(topic)
         if not count:
             raise TidefeedError(f"there is no topic {self._kafka.prefix}{topic}; create it, or name none")
-        for (_, partition), end in self._admin.offsets((topic, p) for p in range(count)).items():
-            self._answers.follow(topic, [partition], end)
-        self.name, self._heard = name, time.monotonic()
+        ends, answers = self._admin.offsets((topic, p) for p in range(count)), Follower(self._kafka)
+        for (_, partition), end in ends.items():
+            answers.follow(topic, [partition], end)
+        self._answers, self.name, self._heard = answers, name, time.monotonic()
 
     def _read(self) -> None:
         while not self._closed.is_set():
-            for record in self._answers.poll(timeout=0.1):
-                self._heard = time.monotonic()
-                try:
-                    answer = _decode(record.value)
-                except msgspec.DecodeError:  # the owner's own sign of life
-                    continue
-                with self._lock:
-                    waiting = self._waiting.pop((answer.request_id, answer.user_id), [])
-                for each in waiting:
-                    if each.set_running_or_notify_cancel():
-                        each.set_result(answer)
+            with closing(self._answers) as answers:  # a consumer belongs to one thread
+                while answers is self._answers and not self._closed.is_set():
+                    for record in answers.poll(timeout=0.1):
+                        self._deliver(record.value)
+
+    def _deliver(self, raw: bytes) -> None:
+        self._heard = time.monotonic()
+        try:
+            answer = _decode(raw)
+        except ValueError:  # the owner's own sign of life
+            return
+        with self._lock:
+            waiting = self._waiting.pop((answer.request_id, answer.user_id), [])
+        for each in waiting:
+            if each.set_running_or_notify_cancel():
+                each.set_result(answer)
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
@@ -140,7 +145,6 @@ class Replies:
         if time.monotonic() - self._heard > 2 * _SIGN_S and topic not in self._admin.topics():
             log.warning("the reply topic %s has been deleted, so another is made", self.name)
             self._listen(self._create())
-            self._answers.drop(topic, 0)
         self._producer.produce(self._kafka.prefix + _PREFIX + self.name, None, None, 0)
 
     def close(self) -> None:
@@ -149,7 +153,6 @@ class Replies:
         self._closed.set()
         self._threads[0].join()
         self._threads[1].join(1)  # it may be waiting for a broker that is down
-        self._answers.close()
         self._producer.purge()
         self._producer.poll(0)
         if self._owned and self.reachable:

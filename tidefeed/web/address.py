@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from functools import lru_cache
 
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.settings import WebSettings
@@ -11,6 +12,7 @@ class PortError(TidefeedError):
     """The address cannot be listened on."""
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     """Names are not looked up, since whoever owns a name chooses where it points."""
     try:

@@ -18,7 +18,7 @@ from tidefeed.features.snapshot import MAX_TAUGHT, Snapshot, unpack_snapshot
 from tidefeed.serving.registry import Surface
 
 _DAY_WINDOW = WINDOWS.tolist().index(DAY)
-_SHARED = {"category": 1, "topic": 2, "provider": 3}  # columns of a snapshot's properties
+_SHARED = {"in its category": 1, "on its topic": 2, "from its provider": 3}  # columns of `properties`
 
 
 class Reason(Struct):
@@ -122,9 +122,9 @@ def _facts(decision: Decision, snapshot: Snapshot | None, slot: int) -> list[str
 
 def _known(snapshot: Snapshot, pick: int) -> list[str]:
     clicked, own, facts = snapshot.trail[: snapshot.clicks], snapshot.properties[pick], []
-    for name, column in _SHARED.items():
-        if own[column] and (same := int((clicked[:, column] == own[column]).sum())):
-            facts.append(f"same {name} as {same} of the last {len(clicked)} clicks")
+    same = ((clicked == own) & (own > 0)).sum(axis=0)  # [PROPERTIES]
+    if shared := [f"{same[column]} {name}" for name, column in _SHARED.items() if same[column]]:
+        facts.append(f"of the user's last {len(clicked)} clicks, {', '.join(shared)}")
     clicks, shown = (float(snapshot.counts[pick, part][_DAY_WINDOW]) for part in (CLICKED, SHOWN))
     facts.append(
         f"{clicks:,.0f} of {shown:,.0f} showings clicked in about a day"
@@ -132,5 +132,6 @@ def _known(snapshot: Snapshot, pick: int) -> list[str]:
         else "not shown lately"
     )
     if not math.isnan(age := max(float(snapshot.ages[pick]), 0)):
-        facts.append(f"{age / DAY:,.0f} days old" if age >= 2 * DAY else f"{age / HOUR:.1f} hours old")
+        unit, name = (DAY, "d") if age >= 2 * DAY else (HOUR, "h") if age >= 2 * HOUR else (60, "min")
+        facts.append(f"{age / unit:,.0f} {name} old")
     return facts

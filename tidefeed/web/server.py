@@ -31,7 +31,7 @@ from tidefeed.web.openapi import Health, openapi
 from tidefeed.web.watch import Watch
 
 _CHORES_S = 0.1
-_UPDATES = 50  # catalogue records between two turns of the event loop
+_UPDATES = 20  # catalogue records between two turns of the event loop
 _SWITCH_S = 0.0005  # how long the dashboard's threads can keep the interpreter from an answer
 _CONNECTIONS = 4096
 
@@ -103,7 +103,7 @@ async def _tend(worker: Worker, server: uvicorn.Server, fallback: Fallback, watc
     """Runs on the event loop, so the catalogue needs no lock and a stalled loop stops the heartbeats."""
     with closing(Follower(worker.settings.kafka).follow("catalogue")) as catalogue:
         while worker.running and not server.should_exit:
-            records = catalogue.poll(_UPDATES if fallback.whole else 20 * _UPDATES)
+            records = catalogue.poll(_UPDATES if fallback.whole else 50 * _UPDATES)
             fallback.update(records, time.time())
             fallback.whole = not catalogue.behind
             if not watch.is_alive():

@@ -91,10 +91,11 @@ class Watch(threading.Thread):
                 if sample_due():
                     self._sample()
                 busy = watched and self._count(count_due)
-            except (TidefeedError, KafkaException) as error:
-                log.warning("the dashboard and the metrics are not being updated: %s", error)
-                busy = False
-            self._stopping.wait(0.005 if busy else _REST_S)
+                self._stopping.wait(0.005 if busy else _REST_S)
+            except Exception as error:  # nothing here is worth taking the gateway down for
+                expected = isinstance(error, TidefeedError | KafkaException)
+                log.error("the dashboard and the metrics stand still: %s", error, exc_info=not expected)
+                self._stopping.wait(SAMPLE_S)
         for part in (letters, versions, self._profiles, self._monitor):
             part.close()
 

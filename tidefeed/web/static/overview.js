@@ -9,7 +9,7 @@ const label = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
 function draw(id, traces, xaxis, unit, otherwise) {
   const ink = getComputedStyle(byId("clock")).color;
-  const axis = { gridcolor: "rgba(128, 128, 128, 0.2)", zeroline: false, automargin: true, fixedrange: true };
+  const axis = { gridcolor: "rgba(128, 128, 128, 0.2)", zeroline: false, automargin: true, fixedrange: true, ticklabelstandoff: 4 };
   const empty = !traces.some((trace) => trace.y.some((value) => value !== null));
   const formats = unit ? { tickformat: ".3~%", hoverformat: ".2%" } : { hoverformat: ",.3~r" };
   const layout = {
@@ -37,7 +37,7 @@ function drawSeries(series) {
       const mode = y.filter((value) => value !== null).length < 10 ? "lines+markers" : "lines";
       return { x, y, name: label(name), mode, line: { width: 1.6 }, marker: { size: 4 } };
     });
-    return draw(id, traces, { type: "date", nticks: 5 }, unit, unit ? "No list has closed yet" : "Nothing yet");
+    return draw(id, traces, { type: "date", nticks: 4, tickangle: 0 }, unit, unit ? "No list has closed yet" : "Nothing yet");
   });
 }
 
