@@ -1,0 +1,1 @@
+"""Prepares a knowledge graph, names and ready-made vectors for DKN."""
