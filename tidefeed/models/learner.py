@@ -62,6 +62,8 @@ class Learner(ABC, Generic[Network, Example]):
             network.to(self.device)
         self.optimiser = torch.optim.AdamW(self.parameter_groups(), rate, weight_decay=0, fused=True)
         self.steps = 0
+        # Walking a module for its weights takes as long as a small layer does.
+        self._trained, self._averaged = _Parts(self.online), _Parts(self.average)
 
     @abstractmethod
     def example(self, transition: Transition) -> Example:
@@ -99,14 +101,14 @@ class Learner(ABC, Generic[Network, Example]):
         """Move the weights that this loss reaches."""
         self.optimiser.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.online.parameters(), 10, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self._trained.weights, 10, foreach=True)
         self.optimiser.step()
 
     def descend(self, loss: Tensor) -> float:
         """The last or only update of a step, after which the average and the target follow."""
         self.update(loss)
         self.steps += 1
-        blend(self.average, self.online, max(1 / _AVERAGE_OVER, 10 / (self.steps + 9)))
+        self._averaged.follow(self._trained, max(1 / _AVERAGE_OVER, 10 / (self.steps + 9)))
         self.follow()
         return loss.item()
 
@@ -142,9 +144,18 @@ class Learner(ABC, Generic[Network, Example]):
         self.steps = int(state["steps"])
 
 
-@torch.no_grad()
+class _Parts:
+    def __init__(self, network: nn.Module) -> None:
+        self.weights: list[Tensor] = list(network.parameters())
+        self.buffers = list(network.buffers())
+
+    @torch.no_grad()
+    def follow(self, leader: "_Parts", share: float) -> None:
+        torch._foreach_lerp_(self.weights, leader.weights, share)
+        for own, theirs in zip(self.buffers, leader.buffers, strict=True):
+            own.copy_(theirs)
+
+
 def blend(follower: nn.Module, leader: nn.Module, share: float) -> None:
     """θ' ← share · θ + (1 − share) · θ'. Buffers are copied."""
-    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), share)
-    for own, theirs in zip(follower.buffers(), leader.buffers(), strict=True):
-        own.copy_(theirs)
+    _Parts(follower).follow(_Parts(leader), share)
