@@ -1,0 +1,205 @@
+"""DEAR's network: s = [GRU(browsed); GRU(ads browsed); context; list], and Q(s, ad)[j] = V(s) + A(s, ad)[j].
+
+In the paper's form it has one head, which is Q. By default it has a head for each part of Q's equation, and
+`Ledger.q` puts them together.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from tidefeed.features.cards import VECTOR
+from tidefeed.features.dear import CROSS_WIDTH, MOOD_WIDTH, WINDOWS
+from tidefeed.features.tokens import PROPERTIES, VOCABULARY
+from tidefeed.models.dear_ledger import HEADS, PAID, STAY, Ledger
+from tidefeed.models.recurrent import MaskedGru
+from tidefeed.serving.dear import DearOptions
+
+_TASTE = 8  # a token's row is its own effect on each head, and then this many factors
+_ROW = HEADS + _TASTE
+_GAIN = 3.0
+_FACTS = CROSS_WIDTH + WINDOWS + 2
+_PRIOR_CLICKS = 3  # an ad's own record counts for half once it should have had this many
+_PACES = (1.0, 0.3, 1.0, 0.3)  # of each head. Worth and the future differ little between ads, and are noisy.
+
+
+def anchor(value: Tensor, idle: Tensor, advantage: Tensor) -> Tensor:
+    """V(s) + A(s, ad)[j] − A(s, no ad)[0], so that V is the value of showing no ad.
+
+    Subtracting A's mean, as is usual, would give every ad the same mean Q.
+    """
+    return value + advantage - idle
+
+
+def _silent(inputs: int, outputs: int) -> nn.Linear:
+    """It starts at 0, so that all ads are alike until there is evidence."""
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
+def _tail(widths: tuple[int, int], outputs: int) -> nn.Module:
+    return nn.Sequential(nn.ReLU(), nn.Linear(*widths), nn.ReLU(), _silent(widths[1], outputs))
+
+
+def _location_basis(length: int, *, smooth: bool) -> Tensor:
+    """[shapes, L + 2]. Smooth shapes let an ad that was tried in one slot teach the others."""
+    if not smooth:
+        return torch.eye(length + 2)
+    slots = torch.arange(length + 1.0)
+    shapes = torch.stack([torch.ones(length + 1), (-slots / 1.5).exp() - 0.25, (-slots / 5).exp() - 0.6])
+    return torch.cat([nn.functional.pad(shapes, (1, 0)), 0.3 * torch.eye(length + 2)])
+
+
+class DenseHistory(nn.Module):
+    """DEAR-2's two dense layers in place of a GRU, over the latest entries, newest first."""
+
+    def __init__(self, inputs: int, width: int, steps: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(steps * inputs, width), nn.ReLU(), nn.Linear(width, width), nn.Tanh()
+        )
+        self.back = nn.Buffer(torch.arange(steps)[:, None])
+
+    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        padded = torch.cat([torch.zeros_like(steps[:1]), steps])
+        places = (lengths - self.back).clamp(min=0)[:, :, None].expand(-1, -1, steps.shape[2])
+        return self.layers(padded.gather(0, places).transpose(0, 1).flatten(1))
+
+
+class Shortcuts(nn.Module):
+    """Linear paths past the towers. A few hundred clicks can fit these, and the towers add the rest later."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.from_mood = _silent(MOOD_WIDTH, HEADS)
+        self.by_ad = _silent(_FACTS + MOOD_WIDTH, HEADS)
+        self.by_shape = nn.Parameter(torch.zeros(HEADS, 3))
+        self.by_neighbour = nn.Parameter(torch.zeros(HEADS, 1))
+        record, tastes = torch.zeros(_FACTS + MOOD_WIDTH, HEADS), torch.zeros(_TASTE, HEADS)
+        record[:WINDOWS, PAID] = 0.7 / WINDOWS
+        tastes[:-2, PAID] = tastes[-2:, STAY] = 1
+        self.record, self.tastes = nn.Buffer(record), nn.Buffer(tastes)
+
+    def value(self, user: Tensor, mood: Tensor) -> Tensor:
+        return user[:, :HEADS] + self.from_mood(mood)
+
+    def advantage(self, user: Tensor, ad: Tensor, facts: Tensor, beside: Tensor, basis: Tensor) -> Tensor:
+        """[n, HEADS, L + 2], 0 at location 0. What an ad does to staying is greater in some slots."""
+        own = ad[:, :HEADS] + (user[:, HEADS:] * ad[:, HEADS:]) @ self.tastes
+        own = own + facts @ (self.by_ad.weight.T + self.record)
+        shapes = (self.by_shape * _GAIN) @ basis[:3]
+        return own[:, :, None] * basis[0] + shapes + self.by_neighbour * beside[:, None]
+
+
+class DearNetwork(nn.Module):
+    def __init__(self, options: DearOptions) -> None:
+        super().__init__()
+        width, history, hidden = options.item_width, options.history_width, options.widths[0]
+        self.heads = heads = HEADS if options.factored else 1
+        self.ledger = Ledger(options)
+        self.embed = nn.Embedding(VOCABULARY, _ROW, padding_idx=0)
+        with torch.no_grad():
+            self.embed.weight *= torch.tensor([0.0] * HEADS + [0.03] * _TASTE)
+        self.from_card = nn.Linear((PROPERTIES + 1) * _ROW + VECTOR, width, bias=False)
+        self.browsed, self.ads_browsed = (
+            DenseHistory(width, history, steps) if options.variant == "DEAR-2" else MaskedGru(width, history)
+            for steps in (options.browsed, options.ads_browsed)
+        )
+        self.context = nn.Linear(_ROW + MOOD_WIDTH, options.context_width)
+        self.listed = nn.Linear(options.length * width, options.list_width)
+        self.from_facts = nn.Linear(_FACTS, width)  # its bias keeps a real ad from being all zeros
+        state = 2 * history + options.context_width + options.list_width
+        self.value = None
+        if options.variant != "DEAR-4":
+            self.value = nn.Sequential(nn.Linear(state, hidden), _tail(options.widths, heads))
+        self.from_state, self.from_ad = nn.Linear(state, hidden), nn.Linear(width, hidden, bias=False)
+        self.basis = nn.Buffer(_location_basis(options.length, smooth=options.factored))
+        self.from_location = None
+        if options.variant == "DEAR-3":  # row j is what a one-hot location adds to the first layer
+            self.from_location = nn.Parameter(torch.randn(options.length + 2, hidden) * hidden**-0.5)
+        self.advantage = _tail(
+            options.widths, heads * (1 if options.variant == "DEAR-3" else len(self.basis))
+        )
+        self.shortcuts = Shortcuts() if options.factored else None
+        self.paces = nn.Buffer(torch.tensor(_PACES[:heads])[:, None])
+
+    def _bag(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        return rows.sum(0) / tokens.clamp(max=1).float().sum(0).clamp(min=1).sqrt()[:, None]
+
+    def items(self, item_tokens: Tensor, item_vectors: Tensor, item_values: Tensor) -> Tensor:
+        """[n, 1 + _ROW + width]: the stated value, the tokens' rows summed, and the item's vector."""
+        tokens = item_tokens.T
+        rows = self.embed(tokens) * _GAIN  # [t, n, _ROW]
+        named, bag = rows[:PROPERTIES], self._bag(rows[PROPERTIES:], tokens[PROPERTIES:])
+        vectors = self.from_card(torch.cat([named.transpose(0, 1).flatten(1), bag, item_vectors], 1))
+        return torch.cat([item_values, named.sum(0) + bag, vectors], 1)
+
+    def state(self, vectors: Tensor, user: Tensor, feed: Mapping[str, Tensor]) -> Tensor:
+        parts = [
+            self.browsed(vectors[feed["browsed"]], feed["browsed_count"]),
+            self.ads_browsed(vectors[feed["ads_browsed"]], feed["ads_count"]),
+            self.context(torch.cat([user, feed["mood"]], 1)),
+            self.listed(vectors[feed["in_list"]].flatten(1)).tanh(),
+        ]
+        return torch.cat(parts, 1)
+
+    def _advantages(self, first_layer: Tensor) -> Tensor:
+        """[m, hidden] → [m, heads, L + 2]"""
+        if self.from_location is not None:
+            return self.advantage(first_layer[:, None] + self.from_location).transpose(1, 2)
+        return self.advantage(first_layer).reshape(-1, self.heads, self.basis.shape[0]) @ self.basis
+
+    def outputs(self, items: Tensor, feed: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """For b states and n ads: heads [b + n, heads, L + 2], and the income from a click [b + n, 1].
+
+        The first b rows are for the zero ad. `feed["owner"]` gives each row's state.
+        """
+        owner, vectors = feed["owner"], items[:, 1 + _ROW :]
+        user = self._bag(self.embed(feed["tokens"]) * _GAIN, feed["tokens"])
+        state, count = self.state(vectors, user, feed), user.shape[0]
+        stated, rows, ads = items[feed["ads"]].split([1, _ROW, vectors.shape[1]], 1)
+        clicks, shown = feed["counts"].split(WINDOWS, 1)
+        rate, typical = self.ledger.rate, self.ledger.typical
+        known = stated.sign()
+        worth = stated + (1 - known) * typical
+        record = ((clicks + _PRIOR_CLICKS) / (shown * rate + _PRIOR_CLICKS)).log()
+        facts = torch.cat([record, (worth / typical).log().clamp(-3, 3) / 2, 1 - known, feed["crosses"]], 1)
+        from_ad = self.from_ad(ads + self.from_facts(facts))
+        from_state = self.from_state(state)
+        heads = self._advantages(from_state[owner] + torch.cat([torch.zeros_like(from_state), from_ad]))
+        if self.value is not None:
+            heads = anchor(self.value(state)[owner, :, None], heads[:count, :, :1][owner], heads)
+        if self.shortcuts is not None:
+            theirs, idle = owner[count:], self.shortcuts.value(user, feed["mood"])
+            facts = torch.cat([facts, feed["mood"][theirs]], 1)
+            gains = self.shortcuts.advantage(user[theirs], rows, facts, feed["beside"], self.basis)
+            heads = (
+                heads + idle[owner, :, None] + torch.cat([torch.zeros_like(heads[:count]), gains])
+            ) * self.paces
+        return heads, torch.cat([torch.zeros_like(user[:, :1]), worth])
+
+    def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        items = self.items(batch["item_tokens"], batch["item_vectors"], batch["item_values"])
+        return self.outputs(nn.functional.pad(items, (0, 0, 1, 0)), batch)
+
+
+class ItemGraph(nn.Module):
+    def __init__(self, network: DearNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, item_tokens: Tensor, item_vectors: Tensor, item_values: Tensor) -> Tensor:
+        return self.network.items(item_tokens, item_vectors, item_values)
+
+
+class RequestGraph(nn.Module):
+    def __init__(self, network: DearNetwork, names: list[str]) -> None:
+        super().__init__()
+        self.network, self._names = network, names
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        feed, ledger = dict(zip(self._names, inputs, strict=True)), self.network.ledger
+        feed["owner"] = torch.zeros_like(torch.cat([feed["ads_count"], feed["ads"]]))
+        return ledger.q(*self.network.outputs(feed["items"], feed)) * ledger.scale
