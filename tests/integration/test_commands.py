@@ -13,7 +13,7 @@ import pytest
 from tests.support.live import TIDEFEED, App, eventually, read_profiles, read_topic, tidefeed
 from tidefeed.cli.broker import free_port
 from tidefeed.core.settings import KafkaSettings
-from tidefeed.lab.worlds.readers import World
+from tidefeed.lab.worlds.readers import Readers
 
 KUAIRAND = Path(__file__).parents[3] / "shared" / "data" / "kuairand"
 
@@ -71,7 +71,7 @@ def replay_and_check(path, port):
 
 
 def test_a_replayed_log_is_counted_once_and_all_state_survives_a_restart(tmp_path):
-    world, events = World(1, 1_700_000_000.0, readers=300), []
+    world, events = Readers(1, 1_700_000_000.0, readers=300), []
     for _ in range(60):
         for event in world.step():
             events.append(event)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tidefeed.lab.worlds.population import CATEGORIES, DAY, HOOKS, TABLOIDS, Audience
-from tidefeed.lab.worlds.readers import World
+from tidefeed.lab.worlds.readers import Readers
 
 START = 1_700_000_000.0
 
@@ -29,7 +29,7 @@ class Run:
     """Drives a world with a ranking that, like any model, sees only public events."""
 
     def __init__(self, rank=None, steps=216, seed=1, backwards=False, **settings):
-        self.world = World(seed, START, **settings)
+        self.world = Readers(seed, START, **settings)
         self.events, self.items, self.shown = [], {}, []
         for _ in range(steps):
             events = self.world.step()
@@ -82,7 +82,7 @@ def test_twins_given_different_lists_keep_the_same_readers_and_articles():
 
 @pytest.mark.parametrize("step_s", [1, 60, 1200, 7200])
 def test_events_are_in_order_and_feedback_falls_between_its_request_and_now(step_s):
-    world = World(1, START, readers=3000, step_s=step_s)
+    world = Readers(1, START, readers=3000, step_s=step_s)
     for _ in range(20):
         begin, events = world.now, world.step()
         times = [begin, *(event["ts"] for event in events), world.now]
@@ -182,7 +182,7 @@ def test_tastes_hold_for_a_day_and_drift_over_a_month():
 
 def test_an_article_is_clicked_less_after_others_of_its_category():
     def last_slot_clicks(same):
-        world, category, clicks = World(1, START, readers=20_000, candidates=200), {}, 0
+        world, category, clicks = Readers(1, START, readers=20_000, candidates=200), {}, 0
         for _ in range(3):
             events = world.step()
             category |= {item["item_id"]: item["category"] for item in of_type(events, "item")}
@@ -232,7 +232,7 @@ def test_newcomers_arrive_and_make_requests():
 
 
 def test_late_repeated_and_empty_answers_get_no_feedback():
-    world = World(1, START)
+    world = Readers(1, START)
     first, empty, late, *_ = of_type(world.step(), "request")
     assert world.react(answer(first))
     assert world.react(answer(first)) == world.react(answer(empty, [])) == []
@@ -242,11 +242,11 @@ def test_late_repeated_and_empty_answers_get_no_feedback():
 
 
 def test_an_answer_with_an_unknown_article_is_refused():
-    world = World(1, START)
+    world = Readers(1, START)
     with pytest.raises(ValueError, match="'nothing', which is not a live article"):
         world.react(answer(of_type(world.step(), "request")[0], ["nothing"]))
 
 
 def test_a_world_without_readers_is_refused():
     with pytest.raises(ValueError, match="readers=0"):
-        World(1, START, readers=0)
+        Readers(1, START, readers=0)

@@ -136,15 +136,16 @@ def replay(
 
 @app.command()
 def demo(
+    model: Annotated[str, typer.Option(help="drn, deers, dkn, deeppage or dear.")] = "drn",
     seconds: Annotated[float, typer.Option(help="How long the readers read.", min=1)] = 75,
     seed: Annotated[int, typer.Option(min=0)] = 1,
     port: Port = None,
 ) -> None:
-    """Run everything with simulated readers on a fast clock, and compare DRN with two baselines."""
+    """Run everything with simulated people on a fast clock, and compare a model with two simple rules."""
     from tidefeed.cli.demo import run_demo
 
     stop_on_signals()
-    run_demo(seconds, seed, port)
+    run_demo(model, seconds, seed, port)
 
 
 for group in (logs, offline, graphs, topics):

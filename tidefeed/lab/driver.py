@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 import msgspec
@@ -15,12 +15,17 @@ from tidefeed.core.kafka import Sender
 from tidefeed.core.parsing import address_of
 from tidefeed.core.settings import KafkaSettings
 from tidefeed.core.status import Monitor
+from tidefeed.lab.worlds.visitors import Event, World
 
 Outgoing = tuple[str, bytes]  # an event's type, and its JSON
 _PATIENCE_S = 180
 _IN_FLIGHT = 500  # requests, so that none waits long enough to pass its deadline
 _TRAINER_STEPS = 200  # how far the trainer may fall behind
 _decode = msgspec.json.Decoder(Recommendation).decode
+
+
+def _outgoing(events: Iterable[Event]) -> list[Outgoing]:
+    return [(event["type"], msgspec.json.encode(event)) for event in events]
 
 
 class Driver:
@@ -39,6 +44,13 @@ class Driver:
         self.advance(start)
         answers = self._ask([raw for kind, raw in events if kind == "request"])
         self.send([event for event in events if event[0] not in ("item", "user", "request")])
+        return answers
+
+    def act(self, worlds: list[World]) -> list[Recommendation]:
+        """One step of simulated worlds that share a clock, each on its own surface."""
+        by_surface, now = {world.surface: world for world in worlds}, worlds[0].now
+        answers = self.play(now, _outgoing(event for world in worlds for event in world.step()))
+        self.send(_outgoing(e for a in answers for e in by_surface[a.surface].react(msgspec.to_builtins(a))))
         return answers
 
     def send(self, events: list[Outgoing]) -> None:

@@ -1,6 +1,6 @@
 """Simulated news readers, who speak only the public event contract. docs/simulator.md lists the mechanisms.
 
->>> world = World(seed=1, start=1_700_000_000.0)
+>>> world = Readers(seed=1, start=1_700_000_000.0)
 >>> request = next(event for event in world.step() if event["type"] == "request")
 >>> items = [{"item_id": item_id} for item_id in request["candidates"][: request["k"]]]
 >>> world.react({"request_id": request["request_id"], "items": items})[0]["type"]
@@ -50,7 +50,7 @@ CHURN_SENSITIVITY = 4.0
 NEWCOMERS_PER_DAY = 0.02
 
 
-class World:
+class Readers:
     """Readers of one surface. Worlds that differ only in `surface` are twins: same people, news and luck."""
 
     def __init__(

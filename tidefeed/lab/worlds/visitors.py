@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import astuple, dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
 Event = dict[str, Any]
+START = 1_767_225_600.0  # any time in the past will do, and a fixed one keeps runs alike
 STEP_S = 600.0  # longer than a click window, and shorter than the silence that ends a visit
 AWAY_STEPS = 5
 ARRIVAL_CHANCE = 0.3
@@ -23,6 +24,19 @@ class Tally:
     income: float = 0.0
     stays: int = 0  # lists after which the visit went on
     ads: int = 0
+
+    def __sub__(self, earlier: "Tally") -> "Tally":
+        return Tally(*(now - then for now, then in zip(astuple(self), astuple(earlier), strict=True)))
+
+
+class World(Protocol):
+    now: float
+    surface: str
+    tally: Tally
+
+    def step(self) -> list[Event]: ...
+
+    def react(self, recommendation: Mapping[str, Any]) -> list[Event]: ...
 
 
 @dataclass(slots=True)
