@@ -21,8 +21,7 @@ from tidefeed.core.parsing import Parser, address_of, reply_name_of
 from tidefeed.core.records import Entry, Forward, decode_forward
 from tidefeed.core.topics import SCORER_INPUTS, home_partition
 from tidefeed.core.worker import Every, Worker
-from tidefeed.features.state import PROFILE_PREFIX
-from tidefeed.serving.profiles import Profiles, is_forgotten
+from tidefeed.serving.profiles import Profiles
 from tidefeed.serving.ranker import Ranker
 from tidefeed.serving.registry import new_catalogue
 
@@ -76,7 +75,7 @@ class Scorer:
         self._catalogue.sweep(self._latest_ts)
         self._inputs.tend()
         self._worker.beat(self._report)
-        return len(updates) > limit // 2
+        return self._ranker.retriever.tend() or len(updates) > limit // 2
 
     def _report(self) -> dict[str, Any]:
         if not self._loader.is_alive():
@@ -95,6 +94,8 @@ class Scorer:
         for partition in held - owned:
             self._state.drop("profiles", partition)
         self._profiles.hold(owned)
+        if held - owned or not held:
+            self._ranker.retriever.follow(self._profiles.users)
         self._state.follow("profiles", owned - held)
         self._assigned_at = time.monotonic()
 
@@ -104,16 +105,11 @@ class Scorer:
             self._update(self._state.poll(2000, POLL_S))
 
     def _update(self, records: list[Record]) -> None:
-        profiles = []
-        for record in records:
-            if record.topic == "profiles":
-                key = record.key.decode()
-                profiles.append((record.partition, key, record.value))
-                if is_forgotten(record.value):
-                    self._ranker.forget(key.removeprefix(PROFILE_PREFIX))
-            else:
-                self._catalogue.apply(record.topic, record.partition, record.key, record.value)
+        self._catalogue.apply_all(record for record in records if record.topic != "profiles")
+        profiles = [(r.partition, r.key.decode(), r.value) for r in records if r.topic == "profiles"]
         self._profiles.write(profiles)
+        for _, key, raw in profiles:
+            self._ranker.note(key, raw)
 
     def _handle(self, record: Record) -> None:
         forwarded = record.topic == "forwards"

@@ -8,7 +8,7 @@ from tidefeed.core.records import Entry, Erasure, Pack, Transition, decode_lesso
 from tidefeed.core.settings import Settings
 from tidefeed.export.gate import Gate
 from tidefeed.export.probation import UnearnedError
-from tidefeed.features.state import profile_key
+from tidefeed.features.state import PROFILE_PREFIX, profile_key
 from tidefeed.features.timeline import Timeline
 from tidefeed.models.training import Training
 from tidefeed.serving.ranker import Ranker
@@ -28,6 +28,10 @@ class Loop:
             self.catalogue,
             lambda user: self.timeline.state.get(profile_key(user)),
             settings.learning.seed,
+        )
+        self.ranker.retriever.offline = True
+        self.ranker.retriever.follow(
+            lambda: (key.removeprefix(PROFILE_PREFIX) for key in self.timeline.state.keys(PROFILE_PREFIX))
         )
         learning = [surface for surface in self.ranker.surfaces.values() if surface.learns]
         self.trainings = {surface.name: Training(surface, settings.learning) for surface in learning}
@@ -53,7 +57,9 @@ class Loop:
         self.timeline.advance(clock)
         for _, block in self.timeline.tally.drain():
             self.catalogue.count(0, block)
-        self.timeline.state.drain()
+        for key, raw in self.timeline.state.drain():
+            if key.startswith(PROFILE_PREFIX):
+                self.ranker.note(key, raw)
         self.catalogue.sweep(clock)
         lessons = list(map(decode_lesson, self.timeline.assembler.drain()))
         for name, training in self.trainings.items():

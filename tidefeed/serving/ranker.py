@@ -15,12 +15,14 @@ from tidefeed.core.settings import MAIN_ARM, Settings, split_name
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile
 from tidefeed.features.snapshot import MAX_TAUGHT, Snapshot, observe
+from tidefeed.features.state import PROFILE_PREFIX
 from tidefeed.serving.ads import AdDesk, Organic
 from tidefeed.serving.baselines import Trending
 from tidefeed.serving.bundle import CACHED_ITEMS
 from tidefeed.serving.exploration import draw_greedy, top
 from tidefeed.serving.filters import allowed
 from tidefeed.serving.policy import ListOptions, Order, Slate, Warmable
+from tidefeed.serving.profiles import is_forgotten
 from tidefeed.serving.registry import Surface, load_surfaces
 from tidefeed.serving.retrieval import Retriever
 from tidefeed.serving.routing import Router
@@ -37,7 +39,7 @@ class Ranker:
         self, settings: Settings, catalogue: Catalogue, profiles: Callable[[str], Profile | None], seed: int
     ) -> None:
         self.surfaces = load_surfaces(settings)
-        self.retriever = Retriever(catalogue, seed)
+        self.retriever = Retriever(catalogue, profiles, seed)
         self._catalogue = catalogue
         self._profiles = profiles
         self._rule = settings.learning.activeness
@@ -54,12 +56,13 @@ class Ranker:
         """Warm the policy on the latest items, and swap it in. It is safe from another thread."""
         if warm:
             # Serials are read before items and written after them, so a race can only fill a stale serial.
-            catalogue, serials = self._catalogue, self._catalogue.serials.copy()
-            (rows,) = (serials > max(0, serials.max(initial=0) - CACHED_ITEMS // 2)).nonzero()
+            catalogue = self._catalogue
+            rows = np.unique(catalogue.edits.latest(CACHED_ITEMS // 2))
             for start in range(0, len(rows), _WARM_ITEMS):
                 part = rows[start : start + _WARM_ITEMS]
                 policy.warm(
-                    serials[part], (catalogue.cards if self._views[surface].cards else catalogue.tokens)[part]
+                    catalogue.serials[part],
+                    (catalogue.cards if self._views[surface].cards else catalogue.tokens)[part],
                 )
         self._policies[surface] = policy, version
 
@@ -69,6 +72,11 @@ class Ranker:
     def forget(self, user: str) -> None:
         self.retriever.forget(user)
         self._ads.caps.forget(user)
+
+    def note(self, key: str, raw: bytes) -> None:
+        """Take a change to a profile, as on the `profiles` topic."""
+        user = key.removeprefix(PROFILE_PREFIX)
+        (self.retriever.touch if raw and not is_forgotten(raw) else self.forget)(user)
 
     def answer(
         self, request: Request, at: float, fallback: str | None = None
@@ -183,7 +191,7 @@ class Ranker:
         if grid := surface.grid:
             k = grid[0] * grid[1] if k is None else min(k, grid[0] * grid[1])
         k = DEFAULT_K if k is None else k
-        rows = self._candidates(request, profile, k, at, hurried=hurried and not cap)
+        rows = self._candidates(request, profile, k, at, hurried=hurried, cap=cap or 0)
         order = Order(0, request.user_id or request.request_id)
         if pins := sorted((pin for pin in request.pinned if pin.position < k), key=lambda pin: pin.position):
             pinned = catalogue.rows([pin.item_id for pin in pins])
@@ -191,16 +199,25 @@ class Ranker:
             rows = np.concatenate([pinned[kept], rows[~np.isin(rows, pinned, kind="sort")]])
             last = min(k, len(rows)) - len(kept)  # a pin past the end of a short list moves up to it
             order.pins = {min(pins[pin].position, last + index): index for index, pin in enumerate(kept)}
+        elif request.candidates is None and not (hurried or request.similar_to) and k > 1 and len(rows) > k:
+            share = getattr(surface.options, "uniform_share", 0)
+            if (new := self.retriever.debut(request, profile, k * share, at)) is not None:
+                rows, order.pins = np.append(new, rows[rows != new]), {min(k, DEFAULT_K) // 2: 0}
         order.k = min(k, len(rows), MAX_RETRIEVED if request.candidates is None else k)
         if cap:
             order.cap, order.categories = cap, catalogue.categories.take(rows).tolist()
         return rows, order
 
-    def _candidates(self, request: Request, profile: Profile, k: int, at: float, *, hurried: bool) -> Array:
+    def _candidates(
+        self, request: Request, profile: Profile, k: int, at: float, *, hurried: bool, cap: int = 0
+    ) -> Array:
         ids = request.candidates
         if ids is None:
-            return self.retriever.retrieve(request, profile, min(k, MAX_RETRIEVED), at)
-        if hurried and len(rows := self._allowed(ids[: _LATE_DEPTH * k], request)) >= k:
+            k = min(k, MAX_RETRIEVED)
+            return self.retriever.retrieve(request, profile, k, at, cap=cap, hurried=hurried)
+        if request.similar_to:
+            ids = [each for each in ids if each != request.similar_to]
+        if hurried and not cap and len(rows := self._allowed(ids[: _LATE_DEPTH * k], request)) >= k:
             return rows
         return self._allowed(ids, request)
 

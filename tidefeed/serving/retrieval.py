@@ -1,6 +1,8 @@
-"""Candidates for a request that names none: fresh items, trending ones, and the user's own categories."""
+"""Candidates for a request that names none. Nothing is built or kept for it before the first such request."""
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -8,90 +10,200 @@ from tidefeed.core.codec import Array
 from tidefeed.core.events import Request
 from tidefeed.core.times import DAY
 from tidefeed.features.catalogue import Catalogue
+from tidefeed.features.counters import grown
 from tidefeed.features.profile import Profile, Trail
-from tidefeed.serving.baselines import trending_scores
-from tidefeed.serving.filters import allowed
+from tidefeed.features.rows import ABSENT
+from tidefeed.serving.coclicks import CoClicks, positives
+from tidefeed.serving.debuts import Debuts
+from tidefeed.serving.gathering import Gathering
+from tidefeed.serving.neighbours import Neighbours, embed
+from tidefeed.serving.shelves import Shelves
 
 POOL = 120
-_CATEGORIES = 3
-_CATEGORY = 1  # column of the catalogue's properties
+_TRENDING, _CO_CLICKED, _NEAR, _LATEST, _IN_TURN, _ANY = 30, 20, 15, 4, 8, 6  # fresh items get the rest
+_SEEDS = 6  # of the user's positives, for co-clicks
+_SEARCHED, _SEARCHED_AGAIN, _COMPARED = 40, 200, 256
+_CHOICE, _NEARLY = 3, 0.85  # beyond the k nearest, up to 3k that are nearly as near as the first
 _SERVED_S, _SERVED_ITEMS, _SERVED_USERS = 1800, 200, 50_000
-_ITEMS_PER_SECOND = 50_000  # a larger catalogue is sorted less often, to bound its share of the scorer's time
+_NONE = np.zeros(0, np.intp)
 
 
 class Retriever:
-    def __init__(self, catalogue: Catalogue, seed: int) -> None:
-        self._catalogue = catalogue
+    def __init__(self, catalogue: Catalogue, profiles: Callable[[str], Profile | None], seed: int) -> None:
+        self._catalogue, self._profiles = catalogue, profiles
         self._rng = np.random.default_rng(seed)
-        self._sorted_at, self._changes = -np.inf, -1
-        self._fresh = self._trending = np.zeros(0, np.intp)
-        self._by_category: dict[int, Array] = {}
-        self._served: OrderedDict[str, tuple[float, list[str]]] = OrderedDict()
+        self.offline = False  # then a request waits for all upkeep, so that no result depends on timing
+        self._users: Callable[[], Iterator[str]] = lambda: iter(())
+        self._shelves: Shelves | None = None
+        self.neighbours: Neighbours | None = None
+        self._co_clicks: CoClicks | None = None
+        self._debuts, self._kept = Debuts(catalogue), Debuts(catalogue)  # for the pool, and for a slot
+        self._owed, self._latest_next = 0.0, True
+        self._barred: Array = np.zeros(0, bool)
+        self._now = self._at = 0.0
+        self._turn = 0
+        # Tuples, since the garbage collector would otherwise walk through millions of ids.
+        self._served: OrderedDict[str, tuple[float, tuple[str, ...]]] = OrderedDict()
 
-    def remember(self, user: str, items: list[str], ts: float) -> None:
-        """Served items are not in the profile until they are shown, and the next request may come first."""
-        self._served[user] = ts, (self._recently_served(user, ts) + items)[-max(_SERVED_ITEMS, len(items)) :]
-        self._served.move_to_end(user)
-        if len(self._served) > _SERVED_USERS:
-            self._served.popitem(last=False)
+    def follow(self, users: Callable[[], Iterator[str]]) -> None:
+        """Start again from these users. Call it when some are lost, since their `forget` will not come."""
+        self._users, self._co_clicks = users, None
+
+    def touch(self, user: str) -> None:
+        if self._co_clicks:
+            self._co_clicks.touch(user)
 
     def forget(self, user: str) -> None:
         self._served.pop(user, None)
+        if self._co_clicks:
+            self._co_clicks.forget(user)
 
-    def _recently_served(self, user: str, ts: float) -> list[str]:
-        served_at, items = self._served.get(user, (ts, []))
-        return items if ts - served_at < _SERVED_S else []
+    def remember(self, user: str, items: list[str], ts: float) -> None:
+        """Served items are not in the profile until they are shown, and the next request may come first."""
+        served = self._served
+        served[user] = ts, (*self._recently_served(user, ts), *items)[-max(_SERVED_ITEMS, len(items)) :]
+        served.move_to_end(user)
+        if len(served) > _SERVED_USERS:
+            served.popitem(last=False)
 
-    def retrieve(self, request: Request, profile: Profile, k: int, at: float) -> Array:
-        rows = self._pool(request.user_id or "", profile, request.exclude, k, request.ts, at)
-        return rows[allowed(self._catalogue, rows, request)]
+    def _recently_served(self, user: str, ts: float) -> tuple[str, ...]:
+        served_at, items = self._served.get(user, (ts, ()))
+        return items if ts - served_at < _SERVED_S else ()
 
-    def _pool(self, user: str, profile: Profile, exclude: list[str], k: int, ts: float, at: float) -> Array:
+    def tend(self) -> bool:
+        """About a millisecond of upkeep. Call it between requests, and again soon if it returns true."""
+        steps = [
+            lambda: self._shelves and self._shelves.step(self._now, self._at),
+            lambda: self._co_clicks and self._co_clicks.step(),
+            lambda: self.neighbours and self.neighbours.step(self._now),
+        ]
+        self._turn = (self._turn + 1) % len(steps)
+        return any(step() for step in steps[self._turn :] + steps[: self._turn])
+
+    def _catch_up(self) -> None:
+        while self.tend():
+            if self.neighbours:
+                self.neighbours.wait()
+
+    def retrieve(
+        self, request: Request, profile: Profile, k: int, at: float, *, cap: int = 0, hurried: bool = False
+    ) -> Array:
+        """Rows, the most promising first. A hurried request gets nothing personal."""
         catalogue = self._catalogue
-        seen = _since(profile.shown, ts - DAY) + _since(profile.clicks, ts - DAY)
-        banned = catalogue.rows(exclude + seen + self._recently_served(user, ts))
-        self._sort(ts, at)
-        wanted = max(POOL, k)
-        trail = catalogue.rows(profile.history + profile.clicks.items)  # first, since it may grow the arrays
-        clicked = catalogue.properties[trail, _CATEGORY]
-        liked = [name for name, _ in Counter(clicked[clicked > 0].tolist()).most_common(_CATEGORIES)]
-        shares = [(self._fresh, wanted // 3), (self._trending, wanted // 3)]
-        shares += [(self._by_category.get(name, self._fresh), wanted // 3 // len(liked)) for name in liked]
-        parts = [self._allowed(rows[: share + len(banned)], banned, ts)[:share] for rows, share in shares]
-        if len(self._fresh):  # a few at random, so that no item is out of reach
-            parts.append(self._allowed(self._rng.choice(self._fresh, 8), banned, ts))
-        pool = np.unique(np.concatenate(parts))
-        for depth in (2 * wanted + len(banned), len(self._fresh)):
-            if len(pool) < wanted:
-                more = self._allowed(self._fresh[:depth], np.concatenate([banned, pool]), ts)
-                pool = np.concatenate([pool, more[: wanted - len(pool)]])
-        return pool
+        self._now, self._at = min(request.ts, at), at
+        liked = [] if hurried else positives(profile)
+        shelves = self._shelves = self._shelves or Shelves(catalogue)
+        if liked or request.similar_to:
+            self.neighbours = self.neighbours or Neighbours(catalogue)
+            self._co_clicks = self._co_clicks or CoClicks(catalogue, self._profiles, self._users())
+        if self.offline:
+            self._catch_up()
+        shelves.step(self._now, at)  # all that a small catalogue needs, and all that the gateway's copy gets
+        pool = self._open(request, profile)
+        try:
+            if request.similar_to:
+                spare = self._similar(pool, request.similar_to, k, shelves)
+            else:
+                spare = self._usual(pool, liked, max(POOL, k), shelves)
+            if cap:
+                pool.spread(k, cap, spare)
+        finally:
+            rows = pool.close()
+        return rows
 
-    def _allowed(self, rows: Array, banned: Array, ts: float) -> Array:
-        catalogue = self._catalogue
-        live = (
-            catalogue.listed[rows] & (catalogue.expires[rows] > ts) & (catalogue.published[rows] <= ts + 300)
-        )
-        return rows[live & ~np.isin(rows, banned, kind="table" if len(catalogue.ids) < 1 << 16 else "sort")]
+    def _open(self, request: Request, profile: Profile) -> Gathering:
+        ts = request.ts
+        ids = {*_since(profile.shown, ts - DAY), *_since(profile.clicks, ts - DAY)}
+        ids.update(self._recently_served(request.user_id or "", ts), request.ads or ())
+        banned = self._catalogue.find([*ids, *request.exclude, *filter(None, [request.similar_to])])
+        self._barred = grown(self._barred, self._catalogue.capacity)
+        return Gathering(self._catalogue, request, banned[banned != ABSENT], self._barred, self._rng)
 
-    def _sort(self, ts: float, at: float) -> None:
+    def _usual(self, pool: Gathering, liked: list[str], size: int, shelves: Shelves) -> Array:
+        """Returns the rows to try next."""
+        pool.take(shelves.trending, _TRENDING * size // POOL)
+        if len(seeds := (seeds := self._catalogue.find(liked))[seeds != ABSENT]):
+            self._personal(pool, seeds)
+        pool.add(list(dict.fromkeys(self._debuts.latest(pool, _LATEST, self._at).tolist())))
+        pool.take(shelves.fresh, size - _IN_TURN - _ANY - len(pool.rows))
+        turns = self._debuts.in_turn(pool, _IN_TURN, self._at)[: size - len(pool.rows)]
+        pool.add(list(dict.fromkeys(turns.tolist())))
+        pool.fill(size)  # at random, so that no item is out of reach
+        return shelves.fresh[:_COMPARED]
+
+    def _personal(self, pool: Gathering, seeds: Array) -> None:
+        assert self.neighbours
+        assert self._co_clicks
+        own = set(seeds.tolist())
+
+        def take(rows: Array, count: int) -> None:
+            pool.take(np.array([row for row in rows[:_COMPARED].tolist() if row not in own], np.intp), count)
+
+        take(self._co_clicks.near(seeds[-_SEEDS:]), _CO_CLICKED)
+        # The latest, so that a click changes the next list, and one of the others, for the user's breadth.
+        chosen = seeds[[-1, self._rng.integers(len(seeds) - 1)]] if len(seeds) > 1 else seeds
+        for seed, vector in zip(chosen, embed(self._catalogue, chosen), strict=True):
+            goal = len(pool.rows) + 2 * _NEAR // len(chosen)
+            take(self.neighbours.near(vector, _SEARCHED), goal - len(pool.rows))
+            if len(pool.rows) < goal and (category := int(self._catalogue.categories[seed])):
+                take(next(pool.stock([category]), _NONE), goal - len(pool.rows))
+
+    def _similar(self, pool: Gathering, item_id: str, k: int, shelves: Shelves) -> Array:
+        """The model may put any of the pool first, so the pool holds only what is near."""
+        assert self._co_clicks
+        seed = (seed := self._catalogue.find([item_id]))[seed != ABSENT]
+        vectors = embed(self._catalogue, seed)
+        if not vectors.any():
+            pool.take(self._co_clicks.near(seed), _CHOICE * k)
+            if not pool.rows:
+                return self._usual(pool, [], max(POOL, k), shelves)
+            for shelf in (shelves.trending, shelves.fresh):
+                pool.take(shelf, k - len(pool.rows))
+            rows = shelves.fresh[:_COMPARED]
+        else:
+            rows = self._around(pool, seed, vectors[0], k)
+            cosines = embed(self._catalogue, rows) @ vectors[0]
+            rows = rows[np.argsort(-cosines, kind="stable")]
+            nearly = np.count_nonzero(cosines >= _NEARLY * cosines.max(initial=0))
+            pool.add(rows[: max(k, min(nearly, _CHOICE * k))].tolist())
+        pool.fill(k)
+        return rows
+
+    def _around(self, pool: Gathering, seed: Array, vector: Array, k: int) -> Array:
+        """Rows that the pool may have, and among which the nearest are likely to be."""
+        assert self.neighbours
+        assert self._co_clicks
         catalogue = self._catalogue
-        waited = abs(at - self._sorted_at)
-        if (self._changes == catalogue.changes and waited < 60) or waited < len(
-            self._fresh
-        ) / _ITEMS_PER_SECOND:
-            return
-        self._sorted_at, self._changes = at, catalogue.changes
-        (rows,) = (catalogue.listed & (catalogue.expires > min(ts, at))).nonzero()
-        self._fresh = rows[np.argsort(-catalogue.published[rows], kind="stable")]
-        scores = trending_scores(catalogue.counters.read(self._fresh, ts, at))
-        self._trending = self._fresh[np.argsort(-scores, kind="stable")]
-        categories = catalogue.properties[self._trending, _CATEGORY]
-        order = np.argsort(categories, kind="stable")
-        names, starts = np.unique(categories[order], return_index=True)
-        self._by_category = dict(
-            zip(names.tolist(), np.split(self._trending[order], starts[1:]), strict=False)
-        )
+        for count in (max(_SEARCHED, 2 * k), _SEARCHED_AGAIN + 2 * k):
+            rows = self.neighbours.near(vector, count)
+            if len(rows := rows[pool.may_have(rows)]) >= k:
+                break
+        others = np.concatenate([self._co_clicks.near(seed)[:_CO_CLICKED], catalogue.edits.latest(8)])
+        parts = [rows, others[pool.may_have(others)]]
+        if len(rows) < k or not self.neighbours.whole:
+            own = pool.categories or catalogue.categories[seed].tolist()
+            for batch in chain(pool.stock(own), () if pool.categories else pool.stock(None)):
+                parts.append(batch[: max(_COMPARED, k)])
+                if sum(map(len, parts[2:])) >= max(_COMPARED, k):
+                    break
+        return np.unique(np.concatenate(parts))
+
+    def debut(self, request: Request, profile: Profile, slots: float, at: float) -> int | None:
+        """A new item that is to have a slot of this list. New items are owed `slots` more by it."""
+        self._owed = min(self._owed + slots, 1)
+        if self._owed < 1 - 1e-9:
+            return None
+        self._owed, pool = 0, self._open(request, profile)
+        self._latest_next = not self._latest_next
+        sources = self._kept.in_turn, self._kept.latest
+        try:
+            for source in sources if self._latest_next else reversed(sources):
+                if len(rows := source(pool, 1, at)):
+                    self._catalogue.debuts[rows] += 1
+                    return int(rows[0])
+        finally:
+            pool.close()
+        return None
 
 
 def _since(trail: Trail, ts: float) -> list[str]:

@@ -30,8 +30,7 @@ class Items:
             self.catalogue()
 
     def catalogue(self) -> Catalogue:
-        for record in self._waiting.values():
-            self._catalogue.apply(record.topic, record.partition, record.key, record.value)
+        self._catalogue.apply_all(self._waiting.values())
         self._waiting, self._bytes = {}, 0
         self._catalogue.sweep(self._sweep_at)
         return self._catalogue
