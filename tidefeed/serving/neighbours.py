@@ -3,6 +3,7 @@
 from threading import Thread
 
 import numpy as np
+import onnxruntime  # noqa: F401  # importing it after usearch 2.26 crashes the interpreter
 from usearch.index import Index
 
 from tidefeed.core.codec import Array
