@@ -20,16 +20,18 @@ _KEPT_TITLES = 1 << 16
 class TitleReader:
     """Turns cards into the item graph's inputs. A title is padded to at least `shortest` positions."""
 
-    def __init__(self, knowledge: bytes, most_words: int, shortest: int) -> None:
+    def __init__(self, knowledge: bytes, most_words: int, shortest: int, *, linking: bool = True) -> None:
         self.knowledge = decode_knowledge(knowledge)
-        self._most_words, self._shortest = most_words, shortest
+        self._most_words, self._shortest, self._linking = most_words, shortest, linking
         self._read = lru_cache(_KEPT_TITLES)(self._parse)
 
     def _parse(self, packed: bytes) -> tuple[bytes, bytes]:
         """Keys [positions, 2] of word and entity, and the card's tokens less those of its entities."""
         card = read_card(packed)
         words = words_of(card.title)
-        linked, unplaced = link(words, card.entities, self.knowledge.names)
+        linked, unplaced = (
+            link(words, card.entities, self.knowledge.names) if self._linking else link(words, [], None)
+        )
         kept = linked[: self._most_words]
         # An entity that has no word, or whose words were cut off, gets a position of its own after the title.
         after = dict.fromkeys(each for each in linked + unplaced if each and each not in kept)

@@ -1,6 +1,6 @@
 """What `tidefeed graph` prepares for DKN: vectors of entities and words, and the entities' names.
 
-It travels in every bundle, so it is flat arrays that need no parsing, and a number in a vector takes one byte.
+It travels in every bundle, so it is flat arrays that need no parsing, with one byte for each number.
 """
 
 from collections.abc import Iterable, Mapping

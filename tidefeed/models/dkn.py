@@ -1,4 +1,4 @@
-"""DKN (Wang et al., WWW 2018): the chance of a click, from the candidate's title and the titles clicked before.
+"""DKN (Wang et al., WWW 2018): the chance of a click, from a title and the titles clicked before.
 
     s_k = softmax H([e(t_k); e(t)])      e(user) = Σ s_k · e(t_k)      p = G([e(user); e(t)])
 
@@ -25,9 +25,9 @@ from tidefeed.features.snapshot import Snapshot, shown
 from tidefeed.models.dkn_network import Batch, DknNetwork, ItemGraph, RequestGraph
 from tidefeed.models.learner import Graphs, Learner, Traceable
 from tidefeed.models.states import Weights
-from tidefeed.serving.dkn import DknOptions, history_feed
+from tidefeed.serving.dkn import DknOptions
 
-_REQUEST_AXES = {"history": [0], "clicked": [0], "candidates": [0], "tokens": [1], "bags": [2], "action": [0]}
+_REQUEST_AXES = {"history": [0], "candidates": [0], "tokens": [1], "bags": [2], "action": [0]}
 
 
 @dataclass(slots=True)
@@ -54,6 +54,8 @@ def _densify(weight: Tensor) -> None:
 
 
 class DknLearner(Learner[DknNetwork, Example]):
+    least_batch = 16  # half of a smaller step's cost is Adam's pass over the embeddings
+
     def __init__(self, options: DknOptions, learning: LearningSettings) -> None:
         self._knowledge = read_knowledge(options.graph) if options.graph else encode(Knowledge())
         self._options, self._reader = options, options.reader(self._knowledge)
@@ -123,8 +125,9 @@ class DknLearner(Learner[DknNetwork, Example]):
         }
         cards = {name: array for name, array in cards.items() if not unread.get(name)}
         rows = network.items({name: torch.from_numpy(array) for name, array in cards.items()}).numpy()
-        candidates, history = np.split(rows, [len(example.candidates)])
-        request = history_feed(history) | {"candidates": candidates} | example.side
+        count = len(example.candidates)
+        history = rows[count:] if len(example.history) else rows  # any rows will do for a probe
+        request = {"history": history, "candidates": rows[:count]} | example.side
         axes = {name: each for name, each in _REQUEST_AXES.items() if name in request}
         graphs = {
             "item": Traceable(ItemGraph(network, list(cards)), cards, {name: [0, 1] for name in cards}),

@@ -124,33 +124,39 @@ class DknNetwork(nn.Module):
         halves = [self.attend.candidate(titles)] if options.attention == "network" else []
         return torch.cat([titles, self.predict.candidate(titles) + extra, *halves], 1)
 
-    def sides(self, tokens: Tensor, bags: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        """What G hears of the user, the context and the counters: [b, n, hidden]."""
-        user = self.from_user(torch.cat([(bags @ self.embed(tokens)).flatten(1) * _GAIN, state], 1))
-        return user[:, None] + action @ (self.from_action.weight * self.heard).T
+    def user(self, tokens: Tensor, bags: Tensor, state: Tensor) -> Tensor:
+        """What G hears of the user and the context: [b, hidden]."""
+        return self.from_user(torch.cat([(bags @ self.embed(tokens)).flatten(1) * _GAIN, state], 1))
 
-    def weigh(self, candidates: Tensor, history: Tensor, clicked: Tensor, cosines: Tensor) -> Tensor:
-        """s: [b, n, h]. It is all zero for an empty history."""
+    def action(self, action: Tensor) -> Tensor:
+        """What G hears of each candidate's counters, freshness and crosses."""
+        return action @ (self.from_action.weight * self.heard).T
+
+    def weigh(self, candidates: Tensor, history: Tensor, cosines: Tensor, clicked: Tensor | None) -> Tensor:
+        """s: [..., n, h]. Where `clicked` [b, h] masks a whole history, it is all zero."""
         if self.options.attention == "network":
             own = candidates[..., self.title_width + self.options.hidden :]
-            logits = self.attend(own[:, :, None] + self.attend.other(history)[:, None])
+            logits = self.attend(own.unsqueeze(-2) + self.attend.other(history).unsqueeze(-3))
         else:
             logits = cosines * (self.sharpness * _PACE if self.options.attention == "cosine" else 0)
-        return (logits + (clicked[:, None] - 1) * 1e4).softmax(2) * clicked[:, None]
+        if clicked is None:
+            return logits.softmax(-1)
+        return (logits + (clicked[:, None] - 1) * 1e4).softmax(-1) * clicked[:, None]
 
-    def logits(self, candidates: Tensor, history: Tensor, clicked: Tensor, sides: Tensor | None) -> Tensor:
-        """[b, n], from rows of `items`: candidates [b, n, ...], and history [b, h, ...] with its mask."""
+    def logits(
+        self, candidates: Tensor, history: Tensor, sides: Tensor | None, clicked: Tensor | None = None
+    ) -> Tensor:
+        """[..., n], from rows of `items` for n candidates and h clicks, of one request or of a batch."""
         width, output = self.title_width, self.options.output
         history = history[..., :width]
-        cosines = candidates[..., :width] @ history.transpose(1, 2)
-        weights, logits = self.weigh(candidates, history, clicked, cosines), self.base * _PACE
+        cosines = candidates[..., :width] @ history.transpose(-1, -2)
+        weights, logits = self.weigh(candidates, history, cosines, clicked), self.base * _PACE
         if output != "network":
-            logits = logits + (weights * cosines).sum(2) * (self.likeness * _PACE)
+            logits = logits + (weights * cosines).sum(-1) * (self.likeness * _PACE)
         if output != "cosine":
             # G's first layer is linear in e(user) = Σ s·e(t), so it is applied before the sum.
-            summed = candidates[..., width : width + self.options.hidden] + weights @ self.predict.other(
-                history
-            )
+            own = candidates[..., width : width + self.options.hidden]
+            summed = own + weights @ self.predict.other(history)
             logits = logits + self.predict(summed if sides is None else summed + sides)
         return logits
 
@@ -159,8 +165,9 @@ class DknNetwork(nn.Module):
         items = self.items(cards, training=training)
         sides = None
         if "action" in lists:
-            sides = self.sides(lists["tokens"], lists["bags"], lists["state"], lists["action"])
-        return self.logits(items[lists["candidates"]], items[lists["history"]], lists["clicked"], sides)
+            user = self.user(lists["tokens"], lists["bags"], lists["state"])
+            sides = user[:, None] + self.action(lists["action"])
+        return self.logits(items[lists["candidates"]], items[lists["history"]], sides, lists["clicked"])
 
     def slot_shift(self, slots: Tensor) -> Tensor:
         """What each slot adds to the logit that an item has in slot 0."""
@@ -181,6 +188,7 @@ class RequestGraph(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, history: Tensor, clicked: Tensor, candidates: Tensor, *side: Tensor) -> Tensor:
-        sides = self.network.sides(*side) if side else None
-        return self.network.logits(candidates[None], history[None], clicked[None], sides)[0].sigmoid()
+    def forward(self, history: Tensor, candidates: Tensor, *side: Tensor) -> Tensor:
+        """`side` is empty, or what `encode_request` gives."""
+        sides = self.network.user(*side[:-1]) + self.network.action(side[-1]) if side else None
+        return self.network.logits(candidates, history, sides).sigmoid()

@@ -13,7 +13,7 @@ from tidefeed.features.drn import encode_request
 from tidefeed.features.past import View
 from tidefeed.features.profile import TRAIL_LENGTH
 from tidefeed.features.snapshot import Snapshot
-from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
+from tidefeed.serving.bundle import Bundle, ItemCache, Session
 from tidefeed.serving.exploration import draw_greedy
 from tidefeed.serving.policy import ListOptions, Order, Slate
 
@@ -28,6 +28,7 @@ _PAPER = {
     "output": "network",
     "side_inputs": False,
     "uniform_share": 0,
+    "learning_rate": 1e-3,
 }
 
 
@@ -45,7 +46,7 @@ class DknOptions(ListOptions):
     hidden: Size = 32
     title_words: int = Field(32, ge=1, le=200)
     history: int = Field(30, ge=1, le=TRAIL_LENGTH)
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 2e-3
 
     @model_validator(mode="before")
     @classmethod
@@ -57,14 +58,7 @@ class DknOptions(ListOptions):
         return View(cards=True, clicks=self.history)
 
     def reader(self, knowledge: bytes) -> TitleReader:
-        return title_reader(knowledge, self.title_words, max(self.windows))
-
-
-def history_feed(rows: Array) -> Feed:
-    """An empty history is one masked row, since ONNX Runtime's reductions need an axis that is not empty."""
-    if len(rows):
-        return {"history": rows, "clicked": np.ones(len(rows), np.float32)}
-    return {"history": np.zeros((1, rows.shape[1]), np.float32), "clicked": np.zeros(1, np.float32)}
+        return title_reader(knowledge, self.title_words, max(self.windows), linking=self.knowledge != "none")
 
 
 class DknPolicy:
@@ -79,7 +73,8 @@ class DknPolicy:
             arrays = reader.arrays(cards)
             return item({name: arrays[name] for name in fed})
 
-        self._none = bundle.graphs["item"].expected[:0]
+        # A row of zeros gives e(user) = 0, and ONNX Runtime needs an axis that is not empty.
+        self._none = np.zeros_like(bundle.graphs["item"].expected[:1])
         self._titles = ItemCache(self._none.shape[1], encode)
 
     def warm(self, serials: Array, items: Array) -> None:
@@ -88,8 +83,8 @@ class DknPolicy:
     def score(self, snapshot: Snapshot) -> Array:
         past, titles = snapshot.past, self._titles
         # The view asks for clicks alone, so they are the whole past.
-        feed = history_feed(titles.get(past.serials, past.cards) if len(past.cards) else self._none)
-        feed["candidates"] = titles.get(snapshot.serials, snapshot.cards())
+        history = titles.get(past.serials, past.cards) if len(past.cards) else self._none
+        feed = {"history": history, "candidates": titles.get(snapshot.serials, snapshot.cards())}
         return self._request(feed | encode_request(snapshot) if self._sided else feed)
 
     def choose(self, snapshot: Snapshot, order: Order, rng: Random) -> Slate:

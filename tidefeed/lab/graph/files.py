@@ -1,4 +1,4 @@
-"""Readers of triples, entity names and ready-made vectors. A bad row is refused in the report, by its line."""
+"""Readers of triples, entity names and ready-made vectors. A bad row is refused by its line."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -32,9 +32,9 @@ def _table(path: Path, source: Source, columns: Mapping[str, Column]) -> Table:
         table = Table(path, source, columns)
     except TidefeedError:
         table = Table(path, source, columns, headless=True)
-        known = {column_key(name) for column in columns.values() for name in column.names if len(name) > 4}
+        known = {column_key(name) for column in columns.values() for name in column.names if len(name) > 3}
         first = [column_key(row.text(role) or "") for row in table.sample[:1] for role in columns]
-        if sum(cell in known for cell in first) >= len(columns) // 2:
+        if sum(cell in known for cell in first) >= 2:
             raise  # it has a header after all, with a column missing
     else:
         if unused := [n for i, n in enumerate(table.header) if n.strip() and i not in table.places.values()]:

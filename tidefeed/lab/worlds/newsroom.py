@@ -69,7 +69,7 @@ class Newsroom(Visitors):
         return sorted(fact for fact in facts if fact[0] != fact[2])
 
     def triples(self) -> list[Triple]:
-        """The graph as an extractor would give it: a tenth is missing, and false links have low confidence."""
+        """The graph as an extractor would give it: a tenth is missing, and false links are unsure."""
         true = [(f"Q{h}", r, f"Q{t}", 0.95) for n, (h, r, t) in enumerate(self._facts) if n % 10]
         return true + [(f"Q{head}", "works_with", f"Q{tail}", 0.4) for head, tail in self._rumours]
 

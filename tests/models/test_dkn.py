@@ -1,0 +1,177 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.support.offline import SHELF, T0, new_loop, scores, stock, visit
+from tidefeed.core.codec import encode
+from tidefeed.core.errors import DamagedError, TidefeedError
+from tidefeed.core.events import Entity, Item, Request, User
+from tidefeed.core.settings import Settings
+from tidefeed.features.knowledge import Knowledge
+from tidefeed.features.snapshot import unpack_snapshot
+from tidefeed.lab.graph.build import Embedding, Graph, assemble, name_table
+from tidefeed.lab.trial import START, Trial
+from tidefeed.lab.worlds.newsroom import Newsroom
+from tidefeed.models.dkn_network import DknNetwork, Kcnn
+from tidefeed.models.translations import embed
+from tidefeed.serving.dkn import DknOptions
+from tidefeed.serving.registry import load_surfaces
+
+NEWS = [
+    Item("mentioned", "Ann Lee wins", entities=[Entity("e1", "Ann Lee")], ts=T0),
+    Item("named", "北京下雪", ts=T0),
+    Item("untitled", entities=["e3", "outside the graph"], ts=T0),
+    Item("long", "word " * 40, ts=T0),
+]
+IDS = [item.item_id for item in NEWS]
+
+
+def write_graph(path, seed=0, entities=4):
+    rng, ids = np.random.default_rng(seed), [f"e{n}" for n in range(entities)]
+    parts = {part: Embedding(ids, rng.normal(size=(entities, 8))) for part in ("entities", "contexts")}
+    parts["words"] = Embedding(["wins", "雪"], rng.normal(size=(2, 5)))
+    path.write_bytes(encode(assemble(parts, name_table([("e2", "北京")]), 8)))
+    return path
+
+
+@pytest.fixture
+def graph(tmp_path):
+    return write_graph(tmp_path / "news.graph")
+
+
+def taught(*, publish=True, **options):
+    loop = new_loop(model="dkn", **options)
+    loop.gates["default"].saved.earned = True  # four lists could not pass probation
+    stock(loop)
+    for event in (*NEWS, User("u", history=IDS[:3], ts=T0)):
+        loop.send(event)
+    for n in range(4):
+        visit(
+            loop, f"r{n}", "u" if n else "new", T0 + 1 + n, IDS + SHELF[:2], 6, lambda item: "named" in item
+        )
+    loop.advance(T0 + 600, publish=publish)
+    return loop
+
+
+def test_kcnn_matches_the_worked_example():
+    kcnn = Kcnn(DknOptions(width=1, filters=1), 1)
+    weights = {
+        "transform.0": ([[1]], 0),
+        "filters.0": ([[1, 1, 1]], 0),
+        "filters.1": ([[1, 0, 1, -1, 1, 0]], 0.1),
+    }
+    for name, (weight, bias) in weights.items():
+        kcnn.get_submodule(name).load_state_dict(
+            {"weight": torch.tensor(weight), "bias": torch.tensor([bias])}
+        )
+    words, *knowledge = torch.tensor([[1, 2, -1], [0.5, 0, 1], [0.2, 0, -0.4]])[:, None, :, None]
+    for present, expected in (([1, 1, 1], [2, 3.861594]), ([1, 1, 0], [2, 0]), ([1, 0, 0], [1.659492, 0])):
+        assert kcnn(words, knowledge, torch.tensor([present]))[0].tolist() == pytest.approx(
+            expected, abs=1e-5
+        )
+
+
+def test_attention_matches_the_worked_example_and_ignores_padding():
+    network = DknNetwork(DknOptions(attention="network", filters=1, hidden=2), Knowledge())
+    eye = torch.eye(2)
+    network.attend.load_state_dict(
+        {"other.weight": eye, "candidate.weight": eye, "candidate.bias": -torch.ones(2)}
+        | {"out.weight": torch.ones(1, 2), "out.bias": torch.zeros(1)}
+    )
+    candidates = torch.cat([eye, eye, network.attend.candidate(eye)], 1)[None]
+    history = torch.tensor([[[1.0, 0], [0, 1], [9, 9]]])
+    weights = network.weigh(candidates, history, None, torch.tensor([[1.0, 1, 0]]))
+    np.testing.assert_allclose(
+        (weights @ history)[0].detach(), [[0.731059, 0.268941], [0.268941, 0.731059]], atol=1e-5
+    )
+    assert not network.weigh(candidates, history, None, torch.zeros(1, 3)).any()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"knowledge": "entity", "transform": "linear"},
+        {"knowledge": "context", "transform": "none", "width": 8},
+        {"knowledge": "none", "attention": "mean"},
+        {"output": "cosine"},
+        {"preset": "paper", "width": 12, "filters": 10},
+    ],
+    ids=str,
+)
+def test_each_variant_trains_and_serves_what_its_whole_network_computes(graph, options):
+    loop = taught(graph=graph, **options)
+    graph.unlink()  # a scorer has only the bundle
+    learner = loop.trainings["default"].learner
+    assert learner.steps
+    for user in ("u", None):
+        request = Request("probe", user, k=5, candidates=[*IDS, "unknown"], ts=T0 + 700)
+        answer, decision = loop.ranker.answer(request, request.ts)
+        example = learner.inputs(unpack_snapshot(decision.snapshot), np.zeros((5, 3), np.float32))
+        assert answer.fallback is None
+        whole = learner.served()(*learner.collate([example]))[0].sigmoid()
+        np.testing.assert_allclose([item.score for item in answer.items], whole, atol=1e-4)
+
+
+@pytest.mark.parametrize(("knowledge", "heard"), [("both", True), ("none", False)])
+def test_an_article_published_a_second_ago_is_scored_by_its_entities(graph, knowledge, heard):
+    loop, found = taught(graph=graph, knowledge=knowledge), set()
+    for n, entities in enumerate([[], ["e1"], ["e3"]]):
+        loop.send(Item("fresh", "a storm", entities=entities, ts=T0 + 700 + 2 * n))
+        found.add(round(scores(loop, "u", ["fresh"], T0 + 701 + 2 * n)["fresh"], 6))
+    assert len(found) == (3 if heard else 1)
+
+
+def test_weights_are_never_paired_with_another_graph(graph):
+    saved = taught(graph=graph, publish=False).trainings["default"]
+    assert new_loop(model="dkn", graph=graph).trainings["default"].fits(saved.save())
+    changed = new_loop(model="dkn", graph=write_graph(graph, seed=1)).trainings["default"]
+    assert not changed.fits(saved.save())
+    with pytest.raises(DamagedError, match="another graph"):
+        changed.learner.load(saved.learner.state())
+
+
+def test_a_large_graph_adds_nothing_to_a_checkpoint(tmp_path):
+    graphs = (write_graph(tmp_path / str(count), entities=count) for count in (4, 20_000))
+    small, large = (new_loop(model="dkn", graph=each).trainings["default"].save() for each in graphs)
+    assert len(small.learner) == len(large.learner)
+
+
+def test_only_the_trainer_opens_the_graph_and_it_says_what_is_wrong(graph):
+    options = {"model": "dkn", "graph": graph}
+    with pytest.raises(TidefeedError, match="needs width = 8"):
+        new_loop(**options, transform="none")
+    for content in (graph.read_bytes()[:-5], b"a\tlikes\tb\n", encode({"graphs": {}})):
+        graph.write_bytes(content)
+        with pytest.raises(TidefeedError, match=r"news\.graph: .* `tidefeed graph` wrote"):
+            new_loop(**options)
+    graph.unlink()
+    assert load_surfaces(Settings(surfaces={"default": options}))
+    with pytest.raises(TidefeedError, match=r"news\.graph: cannot be read"):
+        new_loop(**options)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"windows": []}, {"history": 51}, {"knowledge": "all"}, {"width": 0}], ids=str
+)
+def test_a_bad_option_is_named(bad):
+    with pytest.raises(TidefeedError, match=f"surfaces.default.{next(iter(bad))}"):
+        new_loop(model="dkn", **bad)
+
+
+def test_with_the_newsrooms_graph_it_beats_trending(request, tmp_path):
+    if not request.config.getoption("--long"):
+        pytest.skip("plays 1,300 lists twice; run with --long")
+    triples = Graph.of(Newsroom(0, START).triples())
+    entities = Embedding(triples.ids, embed(triples.triples, "transd", 32, 100)[0])
+    path = tmp_path / "news.graph"
+    path.write_bytes(
+        encode(assemble({"entities": entities, "contexts": triples.contexts(entities)}, None, 32))
+    )
+    rates = []
+    for surface in ({"model": "dkn", "graph": path}, {"model": "trending"}):
+        trial = Trial(Newsroom(0, START), Settings(surfaces={"default": surface}))
+        trial.play(8, 2)
+        tally = trial.play(8, 2)
+        rates.append(tally.clicks / tally.requests)
+    assert rates[0] > 1.2 * rates[1]
