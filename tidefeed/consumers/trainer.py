@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from confluent_kafka import KafkaException, TopicPartition
 
+from tidefeed.consumers.inbox import Inbox, RefusedError, check_offer
 from tidefeed.consumers.lease import Lease
 from tidefeed.core.codec import encode
 from tidefeed.core.errors import DamagedError
@@ -23,8 +24,10 @@ from tidefeed.export.checkpoints import (
     save_checkpoint,
 )
 from tidefeed.export.gate import Gate
+from tidefeed.export.handover import Offer
 from tidefeed.export.probation import UnearnedError
 from tidefeed.models.training import Training
+from tidefeed.serving.bundle import Bundle
 from tidefeed.serving.registry import Surface, load_surfaces
 from tidefeed.serving.store import ModelStore
 
@@ -59,6 +62,16 @@ class Pupil:
         else:
             log.warning("%s has another network now, so it learns afresh from its replay", self.surface.name)
 
+    def adopt(self, offer: Offer) -> None:
+        """Take the weights and optimiser that `train` made. The live replay stays."""
+        check_offer(offer, self.surface, self.training)
+        own, given = self.training.save(), offer.saved.training
+        own.learner, own.tallies.lists = given.learner, max(own.tallies.lists, given.tallies.lists)
+        self.published_steps = own.tallies.steps = max(own.tallies.steps, given.tallies.steps)
+        self.training.load(own)
+        self.gate.saved, self.gate.checks = offer.saved.gate, offer.checks
+        self.gate.saved.last_good = given.learner
+
 
 class Trainer:
     def __init__(self, worker: Worker, lease: Lease) -> None:
@@ -75,6 +88,7 @@ class Trainer:
         self._read_versions()
         self._reader = Follower(settings.kafka, "trainer", NEVER_SKIP)
         self._offsets = self._resume(checkpoint.offsets)
+        self._inbox = Inbox(worker, self._adopt)
 
     def _read_versions(self) -> None:
         """A checkpoint can be older than the last version, and a number must never be used twice."""
@@ -104,6 +118,7 @@ class Trainer:
         checkpoint_due()
         while self._worker.running:
             self._lease.require()
+            self._inbox.poll()
             self._read(idle=not any(pupil.training.steps_owed for pupil in self._pupils.values()))
             for pupil in self._pupils.values():
                 until = time.monotonic() + _TRAIN_S
@@ -123,6 +138,7 @@ class Trainer:
         self._worker.sender.flush()
         self._reader.close()
         self._versions.close()
+        self._inbox.close()
 
     def _read(self, *, idle: bool) -> None:
         for record in self._reader.poll(2000, 0.05 if idle else 0):
@@ -159,6 +175,20 @@ class Trainer:
             log.warning(pupil.rejection)
             VERSIONS.labels(name, "rejected").inc()
             return
+        self._announce(pupil, bundle)
+
+    def _adopt(self, name: str, offer: Offer) -> int:
+        pupil = self._pupils.get(name)
+        if pupil is None:
+            raise RefusedError("the deployment learns on no such surface; train with its --config")
+        pupil.adopt(offer)
+        self._announce(pupil, offer.bundle)
+        self._owe_checkpoints(1)
+        self._checkpoint()
+        return pupil.version
+
+    def _announce(self, pupil: Pupil, bundle: Bundle) -> None:
+        name = pupil.surface.name
         pupil.version, pupil.rejection = pupil.version + 1, None
         VERSIONS.labels(name, "promoted").inc()
         path = f"bundles/{name}/{pupil.version:010d}"

@@ -50,6 +50,13 @@ class Inheritance(Struct, tag="inheritance"):
     profile: bytes
 
 
+class Seed(Struct, tag="seed"):
+    """A user's profile or a block of items' counts, from `train`. It only fills what is empty."""
+
+    profile: bytes = b""
+    counts: bytes = b""
+
+
 class Refusal(Struct, tag="refusal"):
     """A record went to the dead letters."""
 
@@ -60,7 +67,7 @@ class Refusal(Struct, tag="refusal"):
 class Entry(Struct, array_like=True, gc=False):
     at: float  # the broker's append time, or `ts` on a driven clock
     user: str  # empty for an anonymous reader
-    event: Decision | Refusal | Impression | Click | Return | User | Bequest | Inheritance
+    event: Decision | Refusal | Impression | Click | Return | User | Bequest | Inheritance | Seed
 
 
 class Pack(Struct, array_like=True):

@@ -44,6 +44,7 @@ TOPICS = {
     "forwards": Topic(7),
     "timeline": Topic(7),
     "transitions": Topic(3),
+    "handover": Topic(1, single=True),
     "profiles": Topic(None),
     "joins": Topic(None),
     "counters": Topic(None),

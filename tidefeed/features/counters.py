@@ -44,6 +44,9 @@ class Block(Struct, array_like=True):
     last: Array  # [n] the time that the counts are decayed to
     counts: Array  # [n, 10]
 
+    def select(self, rows: list[int]) -> "Block":
+        return Block(self.as_of, [self.items[row] for row in rows], self.last[rows], self.counts[rows])
+
 
 decode_block = Decoder[Block](Block)
 
@@ -78,6 +81,19 @@ class Tally:
         self._logged = (self._logged if number else 0) + self._cost(block.items)
         self._number = number + 1
 
+    def adopt(self, block: Block) -> None:
+        """Take the counts of the items that have none here, so that a repeat adds nothing."""
+        block = block.select([row for row, item in enumerate(block.items) if item not in self._rows])
+        if block.items:
+            self.add(block.items, 0, block.as_of)  # counts nothing, and has them written
+            self._reserve()
+            rows = self._locate(block.items)
+            self._last[rows], self._counts[rows] = block.last, block.counts
+
+    def whole(self) -> Iterator[Block]:
+        """Every item's counts, as of the last `drain`."""
+        return self._blocks(np.arange(len(self._items)))
+
     def drain(self) -> Iterator[tuple[int, Block]]:
         if not self._pending:
             return
@@ -85,15 +101,16 @@ class Tally:
         if self._logged > 2 * len(self._rows) + _LOG_SLACK:
             changed = self._drop_idle()
             self._number = self._logged = 0
-        for start in range(0, len(changed), _BLOCK_ITEMS):
-            rows = changed[start : start + _BLOCK_ITEMS]
-            items = [self._items[row] for row in rows.tolist()]
-            yield (
-                self._number,
-                Block(self._as_of, items, self._last[rows], self._counts[rows].astype(np.float32)),
-            )
+        for block in self._blocks(changed):
+            yield self._number, block
             self._number += 1
-            self._logged += self._cost(items)
+            self._logged += self._cost(block.items)
+
+    def _blocks(self, chosen: Array) -> Iterator[Block]:
+        for start in range(0, len(chosen), _BLOCK_ITEMS):
+            rows = chosen[start : start + _BLOCK_ITEMS]
+            items = [self._items[row] for row in rows.tolist()]
+            yield Block(self._as_of, items, self._last[rows], self._counts[rows].astype(np.float32))
 
     @staticmethod
     def _cost(items: list[str]) -> int:

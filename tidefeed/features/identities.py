@@ -10,7 +10,7 @@ from tidefeed.features.tokens import feature_tokens
 
 _JUST_BEFORE = 0.0005  # times are whole milliseconds
 decode_user = Decoder[User](User)
-_decode_profile = Decoder[Profile](Profile)
+decode_profile = Decoder[Profile](Profile)
 
 
 class Identities:
@@ -59,7 +59,7 @@ class Identities:
         return Profile(merged_at=bequest.ts, **kept)  # type: ignore[arg-type]
 
     def on_inheritance(self, profile: Profile, inheritance: Inheritance, at: float) -> Profile:
-        old = _decode_profile(inheritance.profile)
+        old = decode_profile(inheritance.profile)
         for trail in ("clicks", "shown", "ads", "offers"):
             getattr(profile, trail).absorb(getattr(old, trail))
         profile.visits.absorb(old.visits, self._rule)

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from tidefeed.core.events import DEFAULT_SURFACE, MAX_ITEMS, OWN_RANKER, Click, Impression, Return, User
-from tidefeed.core.records import Bequest, Decision, Entry, Inheritance, Pack, Progress, Refusal
+from tidefeed.core.records import Bequest, Decision, Entry, Inheritance, Pack, Progress, Refusal, Seed
 from tidefeed.core.settings import Settings
 from tidefeed.core.store import NEVER
 from tidefeed.core.times import DAY
 from tidefeed.core.topics import clock_sources
 from tidefeed.features.catalogue import Catalogue
-from tidefeed.features.counters import Tally
-from tidefeed.features.identities import Identities
+from tidefeed.features.counters import Tally, decode_block
+from tidefeed.features.identities import Identities, decode_profile
 from tidefeed.features.join import UNPLACED, Join, Served, Sighting
 from tidefeed.features.past import View
 from tidefeed.features.profile import Page, Profile
@@ -67,6 +67,12 @@ class Timeline:
             if event.offset > self.progress.refused.get(event.source, -1):
                 self.progress.refused[event.source] = event.offset
                 self.progress.totals.dead_letters += 1
+            return
+        if isinstance(event, Seed):
+            if event.counts:
+                self.tally.adopt(decode_block(event.counts))
+            elif self.state.get(profile_key(user)) is None:  # a forgotten user has one too
+                self._save(user, decode_profile(event.profile), max(at, self.progress.clock))
             return
         if at + REPEATS_S <= self.progress.clock:
             return  # only an input that is being read again can lie so far behind the clock
