@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tidefeed.cli.options import Config, Json, settings_from
+from tidefeed.cli.options import Bootstrap, Config, Data, Json, settings_from, stop_on_signals
+from tidefeed.core.errors import TidefeedError
 
 app = typer.Typer()
 
@@ -18,6 +19,33 @@ Models = Annotated[
     ),
 ]
 Seed = Annotated[int | None, typer.Option(help="In place of learning.seed.", min=0)]
+
+
+@app.command()
+def train(
+    events: Events,
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Hand the result to a deployment, whether or not it is running.")
+    ] = False,
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="Even if its model has learned from more lists than the log has."),
+    ] = False,
+    data: Data = None,
+    bootstrap: Bootstrap = None,
+    config: Config = None,
+    seed: Seed = None,
+) -> None:
+    """Learn a model, profiles and counters from a log, to start a deployment warm."""
+    if (replace or bootstrap) and not publish:
+        raise TidefeedError("--replace and --bootstrap are for a hand-over; add --publish")
+    settings = settings_from(config, bootstrap, data=data, learning=seed is not None and {"seed": seed})
+
+    from tidefeed.cli.train import run_train
+
+    if publish:
+        stop_on_signals()
+    run_train(settings, events, publish=publish, overrule=replace)
 
 
 @app.command()

@@ -12,6 +12,7 @@ from tidefeed.core.errors import TidefeedError
 from tidefeed.core.events import DEFAULT_SURFACE, AnyEvent, Click, Impression, Item, Request
 from tidefeed.core.parsing import Parser
 from tidefeed.core.settings import Settings
+from tidefeed.features.catalogue import precedence
 from tidefeed.lab.eventfile import EventFile
 
 LOG_RANKER = "log"
@@ -27,7 +28,7 @@ class Logged:
     ts: float  # of its first event
     surface: str = DEFAULT_SURFACE
     requested: bool = False
-    offered: bool = False  # the request names its candidates
+    offered: int = 0  # how many candidates the request names
     late_request: Request | None = None  # one whose own feedback has an earlier time
     shown: dict[str, tuple[int | None, float | None]] = field(default_factory=dict)  # item → slot, propensity
     kinds: dict[str, list[str]] = field(default_factory=dict)
@@ -55,7 +56,8 @@ class History:
         for event in self.file.events(self._parser):
             self.size += 1
             if isinstance(event, Item):
-                self.items[event.item_id] = event
+                held = self.items.get(event.item_id)
+                self.items[event.item_id] = max(held, event, key=precedence) if held else event
             elif logged := self._list_of(event):
                 _note(logged, event)
         if not self.size:
@@ -114,7 +116,7 @@ class History:
 def _note(logged: Logged, event: AnyEvent) -> None:
     if isinstance(event, Request) and not logged.requested:
         logged.requested, logged.surface = True, sys.intern(event.surface)
-        logged.offered = event.candidates is not None
+        logged.offered = len(event.candidates or ())
         logged.late_request = event if event.ts > logged.ts else None
     elif isinstance(event, Impression):
         if event.surface and not logged.requested:

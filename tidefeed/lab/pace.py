@@ -50,11 +50,11 @@ def learn(
     progress: Callable[[int], None],
     only: Callable[[Logged], bool] = lambda _: True,
 ) -> float:
-    """Learn from the whole log, and publish one version. Returns the time at which its last window closed."""
+    """Learn from the whole log, and publish nothing. Returns the time at which its last window closed."""
     pace, last = Pace(loop), 0.0
     for event, logged in history.events(progress):
         if logged is None or only(logged):
             pace.reach(last := event.ts)
             loop.send(event)
-    pace.publish(clock := last + history.click_window_s + 1, compare=False)
+    loop.advance(clock := last + history.click_window_s + 1, publish=False)
     return clock

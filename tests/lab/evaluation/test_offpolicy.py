@@ -2,11 +2,12 @@ import copy
 import csv
 import math
 import random
-from pathlib import Path
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from tests.support.converted import SHARED
 from tests.support.logs import evaluate, planted_log
 from tests.support.offline import T0
 from tidefeed.core.settings import REWARDS, Settings
@@ -17,9 +18,9 @@ from tidefeed.lab.convert.spelling import Spelling
 from tidefeed.lab.evaluation.offpolicy import Choices, estimate
 from tidefeed.lab.evaluation.rows import first_rows, rows_of
 from tidefeed.lab.history import History, Logged
-from tidefeed.lab.worlds.readers import World
+from tidefeed.lab.worlds.readers import Readers
 
-OBD = Path(__file__).parents[3].parent / "shared/data/obd"
+OBD = SHARED / "obd"
 
 
 def estimates(lists, scores, clip=math.inf):
@@ -55,8 +56,12 @@ def test_choices_that_the_logger_never_makes_are_reported_as_unsupported():
 
 def test_evaluate_estimates_only_where_requests_name_their_candidates(tmp_path):
     events = planted_log(40)
-    for event in [event for event in events if event["type"] == "request"][:10]:
+    for event in [event for event in events if event["type"] == "request"][:5]:
         del event["candidates"]
+    for request, impression in list(pairwise(e for e in events if "item_id" not in e and "request_id" in e))[
+        10:20:2
+    ]:
+        request["candidates"] = sorted(impression["items"])  # as a table gives them
     evaluation = evaluate(tmp_path, events, T0, "trending")[0]
     uniform = evaluation.models["random"].off_policy["list"]  # the logging policy itself
     assert (uniform["rows"].value, uniform["effective_rows"].value) == (120, 120)
@@ -66,7 +71,7 @@ def test_evaluate_estimates_only_where_requests_name_their_candidates(tmp_path):
 
 def test_the_estimates_hold_the_true_value_in_the_simulator():
     """The truth is what a copy of the same readers does with the target's lists. It favours fresh items."""
-    world, rng = World(1, T0, readers=3000, candidates=4, k=2), random.Random(0)
+    world, rng = Readers(1, T0, readers=3000, candidates=4, k=2), random.Random(0)
     lists, scores, truth, born = [], [], 0, {}
     while len(lists) < 12_000:
         events = world.step()

@@ -6,15 +6,24 @@ from typing import Any
 
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.settings import Settings, SurfaceSettings
+from tidefeed.lab.loop import Loop
 from tidefeed.serving.registry import MODELS, load_surfaces
 
 BASELINES = ("trending", "random")
-_EXPLORING = ("uniform_share", "duel_share", "noise", "epsilon")
+_EXPLORING = ("uniform_share", "duel_share", "noise")
 
 
 def baseline_surface(baseline: str) -> str:
     """No surface of the settings has a space in its name."""
     return f"{baseline} baseline"
+
+
+def new_loop(settings: Settings) -> Loop:
+    """Probation is waived: it would let trending answer for a weak model, and hide how weak that is."""
+    loop = Loop(settings)
+    for gate in loop.gates.values():
+        gate.saved.earned = True
+    return loop
 
 
 def contenders(settings: Settings, specs: Sequence[str], surfaces: set[str]) -> dict[str, Settings]:

@@ -25,6 +25,21 @@ CLIP = 100.0
 SCOPES = ("slot", "list")
 
 
+def has_propensities(logged: Logged) -> bool:
+    return any(propensity for _, propensity in logged.shown.values())
+
+
+def names_its_choice(logged: Logged) -> bool:
+    """Whether the candidates are all that the logger chose from. Among the shown alone a target would peek.
+
+    If every candidate was shown, the last was certain. If it was not, there were others.
+    """
+    if logged.offered != len(logged.shown):
+        return logged.offered > 0
+    last = max(logged.shown.values(), key=lambda place: place[0] or 0)[1]
+    return last is None or last > 0.999
+
+
 class Choices:
     """Each logged choice that has a propensity, beside what the target would have done."""
 

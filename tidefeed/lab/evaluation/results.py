@@ -47,7 +47,7 @@ def notes_on(counts: dict[str, int], results: dict[str, Result]) -> list[str]:
     if counts["propensities_without_candidates"]:
         notes.append(
             f"{counts['propensities_without_candidates']:,} lists have propensities and no off-policy "
-            "estimate, since their requests do not name the candidates."
+            "estimate, since their requests do not name all that the logger could have shown."
         )
     weak = [
         f"{name} ({scope})"

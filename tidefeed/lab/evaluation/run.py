@@ -13,16 +13,15 @@ from tidefeed.core.events import Recommendation
 from tidefeed.core.settings import Settings
 from tidefeed.core.times import format_time
 from tidefeed.lab.evaluation.bootstrap import Figure, figure
-from tidefeed.lab.evaluation.contenders import BASELINES, baseline_surface, contenders
+from tidefeed.lab.evaluation.contenders import BASELINES, baseline_surface, contenders, new_loop
 from tidefeed.lab.evaluation.episodes import CUTOFFS, episodes_of, page_size, rerank
 from tidefeed.lab.evaluation.metrics import Ranking
-from tidefeed.lab.evaluation.offpolicy import CLIP, Choices
+from tidefeed.lab.evaluation.offpolicy import CLIP, Choices, has_propensities, names_its_choice
 from tidefeed.lab.evaluation.prequential import Period, play
 from tidefeed.lab.evaluation.results import REFERENCE, Evaluation, Result, notes_on
 from tidefeed.lab.evaluation.rows import Rows, Sheet, first_rows, rows_of, scored_by_all
 from tidefeed.lab.evaluation.summary import Judge, curve
 from tidefeed.lab.history import History, Logged
-from tidefeed.lab.loop import Loop
 
 _EPISODIC = {"deers", "deeppage"}  # whose papers test on episodes
 
@@ -121,7 +120,7 @@ class Trial:
         write: Callable[[Recommendation], object],
         progress: Callable[[int], None],
     ) -> None:
-        loop, plan = Loop(settings), self._plan
+        loop, plan = new_loop(settings), self._plan
         for logged, request, answer in play(
             self._history, loop, plan.test, progress, from_start=plan.from_start
         ):
@@ -145,8 +144,7 @@ class Trial:
         if id(logged) in self._tested:
             if answer.fallback:
                 work.fallbacks[answer.fallback] += 1
-            # Without candidates the pool is what was shown, and a target that chose from it would peek.
-            if logged.offered and _has_propensities(logged):
+            if has_propensities(logged) and names_its_choice(logged):
                 work.choices.add(logged, row, scores)
 
     def _judge(self, works: dict[str, _Work]) -> Evaluation:
@@ -180,7 +178,7 @@ class Trial:
             "episodes": len(self._episodes),
             "shown_but_not_scored": int((self._in_test & ~scored).sum()),
             "propensities_without_candidates": sum(
-                not logged.offered and _has_propensities(logged) for logged in self._tested.values()
+                has_propensities(each) and not names_its_choice(each) for each in self._tested.values()
             ),
             "skipped_lines": len(file.problems),
         }
@@ -198,7 +196,3 @@ class Trial:
             name: {m: figure(each) for m, each in judge.relevance(work.episodes.scores[scored]).items()}
             for name, work in works.items()
         }
-
-
-def _has_propensities(logged: Logged) -> bool:
-    return any(propensity for _, propensity in logged.shown.values())

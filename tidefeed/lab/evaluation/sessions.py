@@ -15,7 +15,7 @@ from tidefeed.features.join import reward
 from tidefeed.features.sampling import in_sample
 from tidefeed.lab.evaluation import bootstrap
 from tidefeed.lab.evaluation.bootstrap import Figure
-from tidefeed.lab.evaluation.contenders import BASELINES, baseline_surface, contenders
+from tidefeed.lab.evaluation.contenders import BASELINES, baseline_surface, contenders, new_loop
 from tidefeed.lab.evaluation.episodes import page_size, react
 from tidefeed.lab.evaluation.prequential import ids_of
 from tidefeed.lab.evaluation.usermodel import CLASSES, Accuracy, Reader, UserModel
@@ -63,13 +63,17 @@ class Simulator:
 
     def run(self, sessions: int, lengths: Sequence[int], progress: Callable[[int], None]) -> Simulation:
         """A short session is the start of the longest. The weights stand still, and the profiles move."""
-        users, loops = self._users[:sessions], {name: Loop(each) for name, each in self.contenders.items()}
+        users, loops = (
+            self._users[:sessions],
+            {name: new_loop(each) for name, each in self.contenders.items()},
+        )
         page = max(
             page_size(loop, self._surface) for loop in loops.values()
         )  # or slots would differ in worth
         earned = {}
         for name, loop in loops.items():
             clock = learn(self._history, loop, progress, lambda logged: not _among(logged, _FITTED))
+            loop.advance(clock)  # publishes
             earned[name] = self._play(loop, self._surface, users, clock, page, max(lengths))
         for name in BASELINES:
             if name not in earned:
