@@ -39,8 +39,11 @@ class Admin:
         self._kafka = kafka
         self._problem = "no answer"
         self._refreshing = threading.Lock()
-        config: dict[str, Any] = client_config(kafka) | {"error_cb": self._on_error}
-        self._client = AdminClient(config)
+        self._client = self._connect()
+
+    def _connect(self) -> AdminClient:
+        config: dict[str, Any] = client_config(self._kafka) | {"error_cb": self._on_error}
+        return AdminClient(config)
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -181,9 +184,13 @@ class Admin:
 
     def committed(self, group: str) -> dict[Place, int]:
         prefix = self._kafka.prefix
-        (answer,) = self._client.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(prefix + group)], request_timeout=30
-        ).values()
+        for _ in range(3):
+            asked = [ConsumerGroupTopicPartitions(prefix + group)]
+            (answer,) = self._client.list_consumer_group_offsets(asked, request_timeout=10).values()
+            if not answer.exception():
+                break
+            # After a broker restart, librdkafka can wait for the group's old coordinator for good.
+            self._client = self._connect()
         return {
             (tp.topic.removeprefix(prefix), tp.partition): tp.offset
             for tp in answer.result().topic_partitions

@@ -49,7 +49,11 @@ class Receipts:
                 self._producer.produce(self._prefix + topic, value, on_delivery=on_delivery)
         except BufferError:
             raise UndeliveredError("too many events are waiting for Kafka; send them again later") from None
-        if error := await asyncio.wrap_future(outcome):
+        try:
+            error = await asyncio.wait_for(asyncio.wrap_future(outcome), PATIENCE_S)
+        except TimeoutError:  # the producer's own limit does not cut short a request that is in flight
+            error = KafkaError(KafkaError._MSG_TIMED_OUT)
+        if error:
             raise UndeliveredError(f"Kafka did not confirm the events ({error.str()}); send them again")
 
     def close(self) -> None:

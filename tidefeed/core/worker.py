@@ -22,6 +22,7 @@ from tidefeed.core.settings import Settings
 
 HEARTBEAT_S = 1.0
 STALLED_AFTER_S = 120
+_FAILURES_S = 2.0
 log = logging.getLogger(__name__)
 
 
@@ -50,6 +51,11 @@ class JsonFormatter(logging.Formatter):
 
 
 def format_logs(role: str, settings: Settings) -> None:
+    # While a broker is down, each client would report twenty failed connections a second.
+    failure_due = Every(_FAILURES_S)
+    logging.getLogger("librdkafka").addFilter(
+        lambda r: not r.getMessage().startswith("FAIL ") or failure_due()
+    )
     if settings.log_format == "json":
         logging.captureWarnings(True)
         for handler in logging.getLogger().handlers:
