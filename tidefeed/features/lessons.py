@@ -83,8 +83,13 @@ class Lessons:
 
     def _organic(self, join: Join) -> tuple[list[str], list[int], list[int | None]]:
         layout = items, slots, served_slots = join.layout(self._until(join))
-        if join.ad and join.ad in items:
-            index = items.index(join.ad)
+        ads = {join.ad or ""}
+        if None in served_slots:  # another ranker's list, or a second answer, has ads that we did not place
+            catalogue = self._catalogue()
+            rows = catalogue.rows(items).tolist()
+            ads.update(item for item, row in zip(items, rows, strict=True) if row in catalogue.ad_rows)
+        for ad in ads.intersection(items):
+            index = items.index(ad)
             del items[index], slots[index], served_slots[index]
         return layout
 
