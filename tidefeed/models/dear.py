@@ -24,17 +24,18 @@ from tidefeed.features.dear import ITEM_AXES, item_arrays, location
 from tidefeed.features.snapshot import Snapshot, unpack_snapshot
 from tidefeed.models.dear_batches import Situation, collate, situation
 from tidefeed.models.dear_ledger import reward
-from tidefeed.models.dear_network import DearNetwork, ItemGraph, RequestGraph
-from tidefeed.models.learner import Graphs, Learner, Traceable
+from tidefeed.models.dear_network import DearNetwork, ItemGraph, Output, RequestGraph
+from tidefeed.models.learner import Graphs, Learner, Traceable, blend
 from tidefeed.models.states import Weights
 from tidefeed.serving.dear import DearOptions
 
 _REQUEST_AXES = {
     name: [0] for name in ("tokens", "crosses", "counts", "beside", "items", "browsed", "ads_browsed", "ads")
 }
+_TARGET_EVERY = 20  # steps
 _MOST_RETURN = 100  # lists' worth of `scale`, which bounds the next state's value
-# Weight decay is a prior, so it fades as lists come in: these over their number, down to a floor.
-_TOKEN_PRIOR, _TOWER_PRIOR, _SHORTCUT_PRIOR = 500.0, 4000.0, 300.0
+# Weight decay is a prior, so it fades as lists come in: it is this over their number, down to a floor.
+_PRIOR = 500.0
 _PRIOR_LISTS = 500, 16_000
 
 
@@ -66,6 +67,7 @@ def td_target(
 
 
 class DearLearner(Learner[DearNetwork, Example]):
+    least_batch = 48  # a step of 8 lists costs nearly as much
     matured_share = 0.5  # at high traffic only these say who left
 
     def __init__(self, options: DearOptions, learning: LearningSettings) -> None:
@@ -73,10 +75,16 @@ class DearLearner(Learner[DearNetwork, Example]):
         self._options, self._lists = options, 0
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        groups: dict[str, list[Tensor]] = {"embed": [], "towers": [], "shortcuts": []}
-        for name, weight in self.online.named_parameters():
-            groups.get(name.partition(".")[0], groups["towers"]).append(weight)
-        return [{"params": weights, "eps": 1e-2} for weights in groups.values()]
+        """Tokens, last layers, and the rest. The floor under Adam's denominator makes weak evidence slow."""
+        tokens = self.online.embed.weight
+        last = [each.weight for each in self.online.modules() if isinstance(each, Output)]
+        rest = [weight for weight in self.online.parameters() if weight not in {tokens, *last}]
+        floor = 1e-2 if self.online.shortcuts else 1e-8
+        return [{"params": weights, "eps": floor} for weights in ([tokens], last, rest)]
+
+    def follow(self) -> None:
+        if self.steps % _TARGET_EVERY == 1:
+            blend(self.target, self.online, 1)
 
     def observe(self, transition: Transition) -> None:
         self._lists += 1
@@ -141,12 +149,9 @@ class DearLearner(Learner[DearNetwork, Example]):
             [each.stayed for each in examples if not math.isnan(each.stayed)],
             future[~future.isnan()].tolist(),
         )
-        if not self.steps:  # its first hundred steps would otherwise be in the wrong unit
-            self.target.ledger.load_state_dict(ledger.state_dict())
         lists = min(max(self._lists, _PRIOR_LISTS[0]), _PRIOR_LISTS[1])
-        priors = _TOKEN_PRIOR, _TOWER_PRIOR * self._options.factored, _SHORTCUT_PRIOR
-        for group, prior in zip(self.optimiser.param_groups, priors, strict=True):
-            group["weight_decay"] = prior / lists
+        for group in self.optimiser.param_groups[:2]:
+            group["weight_decay"] = _PRIOR / lists
         return self.descend(self.errors(self.online, examples, future).mean())
 
     def misfit(self, network: DearNetwork, examples: Sequence[Example]) -> Tensor:

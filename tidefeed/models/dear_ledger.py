@@ -17,8 +17,8 @@ from tidefeed.core.codec import Array
 from tidefeed.serving.dear import DearOptions
 
 PAID, WORTH, STAY, FUTURE = range(HEADS := 4)
-_KEPT = 0.9995  # of the sums at each step: long enough to hold some clicks when they are rare
-_FUTURE_KEPT = 0.98
+_KEPT = 0.999  # of the sums at each step: long enough to hold some clicks when they are rare
+_FUTURE_KEPT = 0.9
 
 
 def reward(income: Tensor, stayed: Tensor, alpha: Tensor | float, leave_reward: float) -> Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad, softplus
 
 from tidefeed.features.cards import VECTOR
 from tidefeed.features.dear import CROSS_WIDTH, MOOD_WIDTH, WINDOWS
@@ -32,15 +33,16 @@ def anchor(value: Tensor, idle: Tensor, advantage: Tensor) -> Tensor:
     return value + advantage - idle
 
 
-def _silent(inputs: int, outputs: int) -> nn.Linear:
-    """It starts at 0, so that all ads are alike until there is evidence."""
-    layer = nn.Linear(inputs, outputs, bias=False)
-    nn.init.zeros_(layer.weight)
-    return layer
+class Output(nn.Linear):
+    """A last layer. It starts at 0, so that all ads are alike until there is evidence."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+        nn.init.zeros_(self.weight)
 
 
 def _tail(widths: tuple[int, int], outputs: int) -> nn.Module:
-    return nn.Sequential(nn.ReLU(), nn.Linear(*widths), nn.ReLU(), _silent(widths[1], outputs))
+    return nn.Sequential(nn.ReLU(), nn.Linear(*widths), nn.ReLU(), Output(widths[1], outputs))
 
 
 def _location_basis(length: int, *, smooth: bool) -> Tensor:
@@ -49,7 +51,7 @@ def _location_basis(length: int, *, smooth: bool) -> Tensor:
         return torch.eye(length + 2)
     slots = torch.arange(length + 1.0)
     shapes = torch.stack([torch.ones(length + 1), (-slots / 1.5).exp() - 0.25, (-slots / 5).exp() - 0.6])
-    return torch.cat([nn.functional.pad(shapes, (1, 0)), 0.3 * torch.eye(length + 2)])
+    return torch.cat([pad(shapes, (1, 0)), 0.3 * torch.eye(length + 2)])
 
 
 class DenseHistory(nn.Module):
@@ -73,24 +75,29 @@ class Shortcuts(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.from_mood = _silent(MOOD_WIDTH, HEADS)
-        self.by_ad = _silent(_FACTS + MOOD_WIDTH, HEADS)
+        self.from_mood = Output(MOOD_WIDTH, HEADS)
+        self.by_ad = Output(_FACTS + MOOD_WIDTH, HEADS)
         self.by_shape = nn.Parameter(torch.zeros(HEADS, 3))
         self.by_neighbour = nn.Parameter(torch.zeros(HEADS, 1))
         record, tastes = torch.zeros(_FACTS + MOOD_WIDTH, HEADS), torch.zeros(_TASTE, HEADS)
         record[:WINDOWS, PAID] = 0.7 / WINDOWS
         tastes[:-2, PAID] = tastes[-2:, STAY] = 1
         self.record, self.tastes = nn.Buffer(record), nn.Buffer(tastes)
+        self.harmful = nn.Buffer(torch.eye(HEADS)[:, [STAY]])
 
     def value(self, user: Tensor, mood: Tensor) -> Tensor:
         return user[:, :HEADS] + self.from_mood(mood)
 
     def advantage(self, user: Tensor, ad: Tensor, facts: Tensor, beside: Tensor, basis: Tensor) -> Tensor:
-        """[n, HEADS, L + 2], 0 at location 0. What an ad does to staying is greater in some slots."""
+        """[n, HEADS, L + 2], 0 at location 0.
+
+        The effect on staying is a harm, whose causes compound: a quiet ad may then go first, where a loud one
+        may not, and noise cannot make an ad look as if it kept readers. The towers can still find one that does.
+        """
         own = ad[:, :HEADS] + (user[:, HEADS:] * ad[:, HEADS:]) @ self.tastes
         own = own + facts @ (self.by_ad.weight.T + self.record)
-        shapes = (self.by_shape * _GAIN) @ basis[:3]
-        return own[:, :, None] * basis[0] + shapes + self.by_neighbour * beside[:, None]
+        sums = own[:, :, None] + (self.by_shape * _GAIN) @ basis[:3] + self.by_neighbour * beside[:, None]
+        return (sums - self.harmful * (sums + softplus(2 * sums - 1))) * basis[0]
 
 
 class DearNetwork(nn.Module):
@@ -182,7 +189,7 @@ class DearNetwork(nn.Module):
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         items = self.items(batch["item_tokens"], batch["item_vectors"], batch["item_values"])
-        return self.outputs(nn.functional.pad(items, (0, 0, 1, 0)), batch)
+        return self.outputs(pad(items, (0, 0, 1, 0)), batch)
 
 
 class ItemGraph(nn.Module):

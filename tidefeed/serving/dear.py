@@ -49,7 +49,7 @@ class DearOptions(Options):
     context_width: PositiveInt = 16
     list_width: PositiveInt = 16
     widths: tuple[PositiveInt, PositiveInt] = (32, 32)
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 1e-2
 
     @model_validator(mode="before")
     @classmethod
