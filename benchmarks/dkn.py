@@ -1,11 +1,18 @@
-"""DKN with and without knowledge in the simulated newsroom, and the cost of serving it."""
+"""DKN with and without knowledge in the simulated newsroom, and the cost of serving it.
 
+`python -m benchmarks.dkn FOLDER` instead trains and tests it on the authors' sample.
+"""
+
+import json
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from random import Random
 
 import numpy as np
 import torch
+from sklearn.metrics import f1_score, roc_auc_score
 
 from benchmarks.models import SEEDS, cpu_us, print_comparison
 from tidefeed.core.codec import encode
@@ -13,6 +20,7 @@ from tidefeed.core.events import Request, User
 from tidefeed.core.settings import Settings
 from tidefeed.features.snapshot import observe
 from tidefeed.features.state import profile_key
+from tidefeed.lab.convert.dkn import TEST_FROM
 from tidefeed.lab.graph.build import Embedding, Graph, assemble
 from tidefeed.lab.trial import START, Trial
 from tidefeed.lab.worlds.newsroom import Newsroom
@@ -95,8 +103,34 @@ def speed(report):
             )
 
 
+def auc_and_f1(labels, chances):
+    """As the paper has them: pooled over all rows, with F1 at a threshold of a half."""
+    return roc_auc_score(labels, chances), f1_score(labels, np.greater(chances, 0.5))
+
+
+def sample(path):
+    with tempfile.TemporaryDirectory() as folder:
+        events, scores = Path(folder, "events.jsonl"), Path(folder, "scores.jsonl")
+        for command in (
+            ["convert", "dkn", path, "-o", events],
+            ["evaluate", events, "--model", "dkn", "--test-from", str(TEST_FROM), "--scores", scores],
+        ):
+            subprocess.run([sys.executable, "-m", "tidefeed", *command], check=True)
+        log, answers = (list(map(json.loads, each.read_bytes().splitlines())) for each in (events, scores))
+    assert not any(answer.get("fallback") for answer in answers)
+    clicks = {(event["request_id"], event["item_id"]) for event in log if event["type"] == "click"}
+    rows = [(answer["request_id"], item) for answer in answers for item in answer["items"]]
+    labels = [(request, item["item_id"]) in clicks for request, item in rows]
+    for name, chances in (("DKN", [item["score"] for _, item in rows]), ("Always a click", [1] * len(rows))):
+        print("{}: AUC {:.3f}, F1 {:.3f}".format(name, *auc_and_f1(labels, chances)))
+
+
 def run(report):
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     quality()
     speed(report)
+
+
+if __name__ == "__main__":
+    sample(sys.argv[1])

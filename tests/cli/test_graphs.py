@@ -56,7 +56,8 @@ def test_triples_above_the_confidence_are_embedded(run, method):
 
 
 def test_a_header_and_the_order_of_rows_and_columns_change_nothing(run):
-    saved = "\ufeffMy graph\nObject;Subject;Predicate;Score\nd;c;knows;\nz;a;knows;0,8\nb;a;knows;90%\nc;b;knows;1\n"
+    saved = "\ufeffMy graph\nObject;Subject;Predicate;Score\n"
+    saved += "d;c;knows;\nz;a;knows;0,8\nb;a;knows;90%\nc;b;knows;1\n"
     np.testing.assert_array_equal(run("kg", kg=saved).entities.values, run("kg", kg=TRIPLES).entities.values)
 
 
@@ -94,6 +95,7 @@ def test_ready_made_vectors_keep_their_geometry(run):
         ("f -o f", TRIPLES, "is one of the inputs"),
         ("f -o no/out", TRIPLES, "cannot write no/out"),
         ("--entity-vectors f", "a 1 2\nb 1 2 3\nc 1\nd 1 nan\n", "(?s)line 2: .*2 numbers.*line 3.*line 4"),
+        ("--entity-vectors f", "a about 1 2\nb 1 2\n", "f, line 1: expected a key"),
         ("--entity-vectors f", "a 1 2\na 1 3\n", "a has two different vectors"),
         ("--word-vectors f", "a 0,5 0,1\n", "line 1: .*decimal points"),
     ],

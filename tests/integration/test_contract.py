@@ -5,16 +5,21 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.support.live import read_topic, tidefeed
+from tests.support.live import TIDEFEED, read_profiles, read_topic, tidefeed
+from tidefeed.core.admin import Admin
 from tidefeed.core.client import Client
 from tidefeed.core.errors import InvalidEventError
 from tidefeed.core.events import Item
+from tidefeed.core.experiments import report
 from tidefeed.core.records import Transition, decode_lesson
+from tidefeed.core.topics import Topic
+from tidefeed.core.versions import LATEST_KEPT
 from tidefeed.export.checkpoints import load_checkpoint
 from tidefeed.serving.store import ModelStore
 
@@ -26,7 +31,13 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "plain_kafka.py"
 def live(deploy):
     with ExitStack() as stack:
         learning = {"click_window_s": WINDOW_S, "publish_every_s": 0.5, "checkpoint_every_s": 1}
-        surfaces = {"plain": {"model": "trending", "uniform_share": 0}}
+        learning["short_read_ms"], learning["rewards"] = 1000, {"share": 3}
+        surfaces = {
+            "plain": {"model": "trending", "uniform_share": 0},
+            "page": {"model": "trending", "grid": [2, 2], "category_cap": 3},
+            "paid": {"model": "trending", "ads": "best_paying", "ad_load": 1, "ad_options": {"slot": 1}},
+            "trial": {"model": "trending", "arms": {"b": {"model": "random"}}},
+        }
         yield deploy(stack, {"prefix": "tidefeed."}, learning=learning, surfaces=surfaces)
 
 
@@ -61,6 +72,43 @@ def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions
     assert not any("fallback" in answer or "error" in answer for answer in answers)
     assert [answer["version"] for answer in answers] == sorted(answer["version"] for answer in answers)
     assert sum(answer["items"][0]["item_id"] == "chess" for answer in answers) > 0.6 * len(answers)
+
+
+def test_a_rollback_under_load_fails_no_request_and_holds_until_resumed(live, app):
+    def traffic():
+        answers.append(app.ask(candidates=["chess", "football"]))
+        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
+        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
+        return answers[-1]["version"]
+
+    def models(*arguments):
+        command = [*TIDEFEED, "models", *arguments, "--bootstrap", app.kafka.bootstrap]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            app.until(lambda: traffic() is not None and process.poll() is not None)
+            return process.returncode, process.stdout.read()
+
+    answers = []
+    app.until(lambda: traffic() >= 3)
+    assert models("rollback")[0] == 0
+    pinned, since = traffic(), len(answers)
+    assert pinned < max(answer["version"] for answer in answers)
+    app.until(lambda: traffic() and app.monitor.models()["default"].trained > pinned + 2 * LATEST_KEPT)
+    assert {answer["version"] for answer in answers[since:]} == {pinned}
+    (listed,) = [each for each in run(live, "models") if each["pinned"]]
+    assert (listed["version"], listed["serving"], "agrees with torch" in listed["checks"]) == (
+        pinned,
+        True,
+        True,
+    )
+    assert f"bundles/default/{pinned:010d}" in ModelStore(live[0].settings.store_url).newest_first(
+        "bundles/default"
+    )
+    assert "has no version 9999" in models("pin", "9999")[1]
+    assert models("resume")[0] == 0
+    assert traffic() > pinned + LATEST_KEPT
+    assert not any("fallback" in answer or "error" in answer for answer in answers)
 
 
 def test_an_answer_has_the_contracts_fields_and_is_keyed_by_user(app):
@@ -239,3 +287,107 @@ def test_serving_outlives_learning_and_status_says_what_is_down(live, app):
     status = run(live, "status")
     assert status["workers"] == {"intake": 0, "streams": 0, "scorer": 1, "trainer": 0}
     assert any("no trainer is at work" in note for note in status["notes"])
+
+
+def test_pins_categories_and_caps_shape_a_page(app):
+    goods = {f"{kind}{n}": kind for kind in ("hat", "shoe", "sock") for n in range(5)}
+    for item_id, kind in goods.items():
+        app.send("items", item_id=item_id, category=kind)
+    app.settle()
+    for source in ({"candidates": list(goods)}, {}):
+        pinned = [{"item_id": "sock0", "position": 1}]
+        page = app.ask(surface="page", categories=["hat"], pinned=pinned, **source)["items"]
+        assert [(item["row"], item["col"]) for item in page] == [(0, 0), (0, 1), (1, 0), (1, 1)]
+        assert [goods[item["item_id"]] for item in page] == ["hat", "sock", "hat", "hat"]
+        assert len(app.ids(surface="page", categories=["shoe"], **source)) == 3
+
+
+def test_similar_to_follows_the_teams_own_vectors(app):
+    for n in range(200):
+        app.send(
+            "items", item_id=f"v{n}", category="vectors", vector=[1, n / 1000] if n < 40 else [-n / 1000, 1]
+        )
+    app.settle()
+    near = {f"v{n}" for n in range(1, 40)}
+    app.until(
+        lambda: set(found := app.ids(surface="plain", similar_to="v0", k=3)) <= near and len(found) == 3
+    )
+
+
+def test_an_ad_is_marked_never_organic_and_earns_its_value_or_its_clicks(app):
+    app.send("items", item_id="cheap", ad={"value": 0.5})
+    app.send("items", item_id="dear", ad={"value": 2})
+    app.settle()
+    for user, ads, click, income in (("ad1", None, {}, 2), ("ad2", ["cheap"], {"value": 0.75}, 0.75)):
+        items = app.ask(
+            request_id=user, user_id=user, surface="paid", candidates=["x", "cheap", "y"], ads=ads
+        )["items"]
+        assert [item.get("ad") for item in items] == [None, True, None]
+        assert items[1]["item_id"] == (ads or ["dear"])[0]
+        app.send("impressions", request_id=user, user_id=user, items=[item["item_id"] for item in items])
+        app.send("clicks", request_id=user, user_id=user, item_id=items[1]["item_id"], **click)
+        closed = {lesson.surface: lesson for lesson in transitions(app, user)}
+        assert (closed["paid+ads"].rewards, sorted(closed["paid"].items)) == ([income], ["x", "y"])
+
+
+def test_dwell_time_and_a_custom_kind_set_the_reward(app):
+    app.send("impressions", request_id="kinds", user_id="kim", items=["a", "b", "c"], ranker="old")
+    for click in (
+        {"item_id": "a", "dwell_ms": 10},
+        {"item_id": "b", "dwell_ms": 9000},
+        {"item_id": "c", "kind": "share"},
+    ):
+        app.send("clicks", request_id="kinds", user_id="kim", **click)
+    assert transitions(app, "kinds")[-1].rewards == [0.25, 1, 3]
+
+
+def test_merged_ids_bring_their_clicks_from_any_partition(app):
+    guests = [f"guest{n}" for n in range(6)]
+    for guest in guests:
+        app.send("clicks", user_id=guest, item_id=f"read by {guest}")
+    app.settle()
+    for _ in range(2):
+        app.send("users", user_id="member", merge_from=guests)
+    app.until(
+        lambda: "member" in (found := read_profiles(app.kafka)) and len(found["member"].clicks.items) >= 6
+    )
+    app.settle()
+    assert sorted(read_profiles(app.kafka)["member"].clicks.items) == [f"read by {guest}" for guest in guests]
+
+
+def test_reply_to_uses_an_existing_topic_and_its_deletion_stops_nothing(app):
+    admin = Admin(app.kafka)
+    assert "replies.nowhere, which does not exist" in app.ask(reply_to="nowhere")["error"]
+    admin.create_topics({"replies.web-1": Topic(1)})
+    app.until(lambda: "replies.web-1" in admin.topics())
+    app.send("requests", request_id="direct", reply_to="web-1", candidates=["a"])
+    app.send("requests", request_id="wrong", reply_to="web-1", k=-1)
+    replies = app.until(lambda: len(found := read_topic(app.kafka, "replies.web-1")) == 2 and found)
+    assert {(each := json.loads(r.value))["request_id"]: "error" in each for r in replies} == {
+        "direct": False,
+        "wrong": True,
+    }
+    assert not app.collect().keys() & {"direct", "wrong"}
+    scorer = app.monitor.workers("scorer")[0].worker
+    admin.delete_topics(["replies.web-1"])
+    app.send("requests", request_id="orphan", reply_to="web-1", candidates=["a"])
+    app.settle()
+    assert app.ids(candidates=["a"]) == ["a"]
+    assert [beat.worker for beat in app.monitor.workers("scorer")] == [scorer]
+
+
+def test_a_user_keeps_their_arm_and_the_arms_are_reported(app):
+    first, again = (
+        [app.ask(user_id=f"t{n}", surface="trial", candidates=["a"]) for n in range(12)] for _ in "12"
+    )
+    assert [answer["arm"] for answer in first] == [answer["arm"] for answer in again]
+    assert {(answer["arm"], answer["model"]) for answer in first} == {("main", "trending"), ("b", "random")}
+    for answer in first + again:
+        app.send("impressions", request_id=answer["request_id"], user_id=answer["user_id"], items=["a"])
+    app.settle(WINDOW_S)
+    users = {
+        arm.arm: (arm.users, arm.shown) for arm in report(app.monitor.progress) if arm.surface == "trial"
+    }
+    assert users == {
+        arm: (count, 2 * count) for arm, count in Counter(answer["arm"] for answer in first).items()
+    }

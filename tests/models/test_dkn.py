@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.dkn import auc_and_f1, clicks_a_list, new_trial
+from benchmarks.dkn import write_graph as newsroom_graph
 from tests.support.offline import SHELF, T0, new_loop, scores, stock, visit
 from tidefeed.core.codec import encode
 from tidefeed.core.errors import DamagedError, TidefeedError
@@ -9,11 +11,10 @@ from tidefeed.core.events import Entity, Item, Request, User
 from tidefeed.core.settings import Settings
 from tidefeed.features.knowledge import Knowledge
 from tidefeed.features.snapshot import unpack_snapshot
-from tidefeed.lab.graph.build import Embedding, Graph, assemble, name_table
-from tidefeed.lab.trial import START, Trial
+from tidefeed.lab.graph.build import Embedding, assemble, name_table
+from tidefeed.lab.trial import START
 from tidefeed.lab.worlds.newsroom import Newsroom
 from tidefeed.models.dkn_network import DknNetwork, Kcnn
-from tidefeed.models.translations import embed
 from tidefeed.serving.dkn import DknOptions
 from tidefeed.serving.registry import load_surfaces
 
@@ -85,6 +86,16 @@ def test_attention_matches_the_worked_example_and_ignores_padding():
         (weights @ history)[0].detach(), [[0.731059, 0.268941], [0.268941, 0.731059]], atol=1e-5
     )
     assert not network.weigh(candidates, history, None, torch.zeros(1, 3)).any()
+
+
+def test_the_loss_and_the_papers_metrics_match_the_worked_example(monkeypatch):
+    labels, chances = [1, 0, 1, 0], [0.8, 0.6, 0.4, 0.2]
+    training = taught(publish=False).trainings["default"]
+    (example,), network = training.latest_examples(1), training.learner.served()
+    example.labels = np.array([(0, label, 1) for label in labels], np.float32)
+    monkeypatch.setattr(network, "logits", lambda *_: torch.tensor([chances]).logit())
+    assert training.learner.misfit(network, [example]).item() == pytest.approx(0.569717, abs=1e-5)
+    assert auc_and_f1(labels, chances) == (0.75, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -161,17 +172,20 @@ def test_a_bad_option_is_named(bad):
 
 def test_with_the_newsrooms_graph_it_beats_trending(request, tmp_path):
     if not request.config.getoption("--long"):
-        pytest.skip("plays 1,300 lists twice; run with --long")
-    triples = Graph.of(Newsroom(0, START).triples())
-    entities = Embedding(triples.ids, embed(triples.triples, "transd", 32, 100)[0])
-    path = tmp_path / "news.graph"
-    path.write_bytes(
-        encode(assemble({"entities": entities, "contexts": triples.contexts(entities)}, None, 32))
-    )
-    rates = []
-    for surface in ({"model": "dkn", "graph": path}, {"model": "trending"}):
-        trial = Trial(Newsroom(0, START), Settings(surfaces={"default": surface}))
-        trial.play(8, 2)
-        tally = trial.play(8, 2)
-        rates.append(tally.clicks / tally.requests)
-    assert rates[0] > 1.2 * rates[1]
+        pytest.skip("plays 1,900 lists twice; run with --long")
+    ours = clicks_a_list(new_trial(0, graph=newsroom_graph(0, tmp_path)))
+    assert ours > 1.2 * clicks_a_list(new_trial(0, model="trending"))
+
+
+def test_the_newsroom_tells_the_same_stories_whatever_is_recommended():
+    read, unread = Newsroom(3, START), Newsroom(3, START)
+    for _ in range(3):
+        events = read.step()
+        assert [each for each in unread.step() if each["type"] == "item"] == [
+            each for each in events if each["type"] == "item"
+        ]
+        for each in events:
+            if each["type"] == "request":
+                items = [{"item_id": item} for item in each["candidates"][: each["k"]]]
+                read.react({"request_id": each["request_id"], "items": items})
+    assert read.tally.clicks

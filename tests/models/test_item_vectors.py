@@ -48,7 +48,8 @@ def test_an_item_that_was_never_clicked_lies_where_its_content_has_been_learned_
     tastes = [("tents", "boots"), ("pans", "knives"), ("pens", "ink")]
     teach(vectors, [[card(f"{c}{n}", category=c) for c in taste for n in range(10)] for taste in tastes])
     new, boots, pans = look_up(vectors, [card(f"{c}99", category=c) for c in ("tents", "boots", "pans")])
-    assert new @ boots > 0.6 > 0.1 > new @ pans
+    assert new @ boots == pytest.approx(np.log(3) / 2, abs=0.1)  # together three times as often as by chance
+    assert new @ pans < 0
 
 
 def test_the_teams_own_vector_is_used_and_stays_as_it_is(vectors):

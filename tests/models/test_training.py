@@ -2,6 +2,7 @@ import msgspec
 import pytest
 
 from tests.support.offline import T0, new_loop, visit
+from tidefeed.models.priorities import UNSEEN
 from tidefeed.models.replay import USER_LISTS, Ring
 
 
@@ -73,3 +74,34 @@ def test_it_says_in_words_why_nothing_is_learned(variant, rewards, words):
     for n in range(30 if rewards else 0):
         training.take(variant(f"r{n}", rewards=rewards))
     assert words in training.diagnosis() if words else training.diagnosis() is None
+
+
+def priorities(ring):
+    return {each.transition.request_id: p for each, p in zip(ring.held, ring.priorities, strict=True)}
+
+
+def test_a_priority_stays_with_its_list_until_it_is_revised_or_replaced(variant):
+    ring = Ring(4)
+    for request_id, user in zip("abcd", "uvuu", strict=True):
+        ring.add(variant(request_id, user=user))
+    ring.priorities[:] = 1, 2, 3, 4
+    ring.add(variant("e"))
+    ring.revise(variant("c", revision=1))
+    assert priorities(ring) == {"b": 2, "c": UNSEEN, "d": 4, "e": UNSEEN}
+    saved, whole, smaller = ring.save(), Ring(4), Ring(2)
+    smaller.load(saved)
+    assert priorities(smaller) == {"d": 4, "e": UNSEEN}
+    saved.erase("v")
+    ring.erase("v")
+    whole.load(saved)
+    assert priorities(ring) == priorities(whole) == {"c": UNSEEN, "d": 4, "e": UNSEEN}
+
+
+@pytest.mark.parametrize("prioritised", [True, False])
+def test_the_list_that_is_explained_worst_gets_the_highest_priority(variant, prioritised):
+    training = new_loop(model="deers", prioritised=prioritised).trainings["default"]
+    for request_id in "abcd":
+        training.take(variant(request_id, rewards=[5, 5] if request_id == "c" else [0, 0]))
+    training.step()
+    found = priorities(training.recent)
+    assert found["c"] > 2 * found["a"] > 0 if prioritised else not any(found.values())

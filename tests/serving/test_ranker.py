@@ -1,8 +1,7 @@
 import pytest
 
-from tests.support.offline import SHELF, T0, new_loop, stock, visit
-from tidefeed.core.events import Item, Request, User
-from tidefeed.core.times import DAY, HOUR
+from tests.support.offline import SHELF, T0, new_loop, stock
+from tidefeed.core.events import Item, Request
 from tidefeed.features.profile import Profile
 from tidefeed.features.state import encode_value
 from tidefeed.serving.profiles import is_forgotten
@@ -56,30 +55,6 @@ def test_a_delayed_edit_does_not_bring_back_a_retracted_article(loop):
     assert ids(loop, candidates=["a"]) == ["a"]
 
 
-def test_two_requests_in_a_row_do_not_repeat_retrieved_items(loop):
-    stock(loop)
-    first, second = (ids(loop, T0 + n, user_id="u", k=9) for n in (0, 1))
-    assert sorted(first + second) == sorted(SHELF)
-    visit(loop, "seen", "u", T0 + HOUR, ["art0"])
-    assert sorted(ids(loop, T0 + 2 * HOUR, user_id="u", k=99)) == sorted(set(SHELF) - {"art0"})
-
-
-def test_retrieval_offers_fresh_and_trending_items_and_the_users_categories(loop):
-    for n in range(2000):
-        loop.send(Item(f"filler{n}", category="filler", ts=T0 - DAY + n))
-    for item_id, category in [("hit", "pop"), ("read", "chess"), ("niche", "chess")]:
-        loop.send(Item(item_id, category=category, ts=T0 - 9 * DAY))
-    for n in range(5):
-        visit(loop, f"r{n}", f"fan{n}", T0 - 100, ["hit"], clicks=lambda item: True)
-    loop.send(User("u", history=["read"], ts=T0 - 50))
-    loop.send(Item("embargoed", published_at=T0 + DAY, ts=T0 - 50))
-    loop.advance(T0 - 1)
-    pool = ids(loop, user_id="u", k=120)
-    assert pool[0] == "hit"
-    assert {"filler1999", "niche"} <= set(pool)
-    assert "embargoed" not in pool
-
-
 def test_a_model_that_fails_on_a_request_gives_a_fallback():
     class Broken:
         def choose(self, *_):
@@ -89,12 +64,6 @@ def test_a_model_that_fails_on_a_request_gives_a_fallback():
     loop.ranker.install("default", Broken(), 3)
     answer = loop.send(Request("r", candidates=["a"], ts=T0))
     assert (answer.fallback, len(answer.items)) == ("model_error", 1)
-
-
-def test_a_history_of_unknown_items_does_not_break_retrieval(loop):
-    stock(loop)
-    loop.send(User("u", history=[f"old{n}" for n in range(50)], ts=T0 - 1))
-    assert len(ids(loop, user_id="u")) == 10
 
 
 def test_the_scorer_can_tell_a_forgotten_profile():

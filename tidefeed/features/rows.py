@@ -83,6 +83,9 @@ class Groups:
     def __len__(self) -> int:
         return len(self._members)
 
+    def count(self, groups: list[int]) -> int:
+        return sum(len(self._members.get(group, ())) for group in groups)
+
     def reserve(self, rows: int) -> None:
         more = array("i", [ABSENT]) * (rows - len(self._group))
         self._group += more

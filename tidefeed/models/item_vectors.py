@@ -18,7 +18,7 @@ from tidefeed.features.tokens import PROPERTIES, VOCABULARY
 _WIDTH = 32  # narrower than VECTOR, since the table is copied with every version
 _FIRST_ID = VOCABULARY // 2
 _ID_SCALE = 0.2  # of an id's first size and its pace, so that content learns what items have in common
-_SHARPNESS = 3.0  # turns a cosine into a logit
+_SHARPNESS = 2.0  # turns a cosine into a logit, which skip-gram brings to the log of the pair's lift
 _RATE = 0.05
 _MOST_PAIRS = 512  # in one update, whose cost grows with their square
 

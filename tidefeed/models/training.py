@@ -11,6 +11,7 @@ from tidefeed.core.records import Transition
 from tidefeed.core.settings import LearningSettings
 from tidefeed.features.sampling import in_sample
 from tidefeed.models.learner import Learner
+from tidefeed.models.priorities import PrioritisedLearner, draw, priority
 from tidefeed.models.replay import Held, Ring, SavedRing
 from tidefeed.serving.registry import Surface
 
@@ -37,9 +38,7 @@ class SavedTraining(Struct):
 
     def erase(self, user: str | None) -> None:
         for ring in self.rings:
-            ordered = (ring.transitions[place] for place in ring.order)
-            kept = [each for each in ordered if user not in (None, each.user)]
-            ring.transitions, ring.head, ring.order = kept, 0, list(range(len(kept)))
+            ring.erase(user)
 
 
 class Training:
@@ -89,6 +88,7 @@ class Training:
 
     def _batch_size(self) -> int:
         least, most = _BATCH_LISTS
+        least = getattr(self.learner, "least_batch", least)  # for a network whose step has a high fixed cost
         return most if self.learner.major_period_s else min(most, max(least, self.tallies.lists // 128))
 
     @property
@@ -100,10 +100,24 @@ class Training:
     def step(self) -> float:
         size = self._batch_size()
         matured = min(int(size * self.learner.matured_share), len(self.matured))
-        batch = self.recent.sample(size - matured, self._rng) + self.matured.sample(matured, self._rng)
         self.tallies.owed -= size
         self.tallies.steps += 1
-        return self.learner.step(self._examples(batch))
+        learner, counts = self.learner, {self.recent: size - matured, self.matured: matured}
+        if isinstance(learner, PrioritisedLearner) and (correction := learner.correction) is not None:
+            return self._prioritised_step(learner, counts, correction)
+        batch = [held for ring, count in counts.items() for held in ring.sample(count, self._rng)]
+        return learner.step(self._examples(batch))
+
+    def _prioritised_step(
+        self, learner: PrioritisedLearner[Any, Any], counts: dict[Ring, int], correction: float
+    ) -> float:
+        drawn = {ring: draw(ring.priorities, n, correction, self._rng) for ring, n in counts.items() if n}
+        batch = [ring.held[place] for ring, (places, _) in drawn.items() for place in places.tolist()]
+        weights = np.concatenate([each for _, each in drawn.values()])
+        loss, errors = learner.weighted_step(self._examples(batch), weights)
+        for ring, (places, _) in drawn.items():
+            ring.priorities[places], errors = priority(errors[: len(places)]), errors[len(places) :]
+        return loss
 
     def _examples(self, chosen: list[Held]) -> list[Any]:
         for held in chosen:

@@ -4,7 +4,7 @@ There are no counts of pairs, from which one user could not be taken out. There 
 which depends on their present profile alone, and for each item the baskets that it was last put in.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -89,10 +89,13 @@ class CoClicks:
         if not len(self._slots):
             return np.zeros(0, np.intp)
         born, seeds = self._catalogue.born, seeds[seeds + 1 < len(self._readers)]
-        slots = self._readers.take(seeds + 1, 0)
+        readers = self._readers.take(seeds + 1, 0)
         # A row that was born after a basket was filled has since gone to another item.
-        slots = np.unique(slots[self._serials.take(slots) >= born.take(seeds)[:, None]])
+        slots = list(set(readers[self._serials.take(readers) >= born.take(seeds)[:, None]].tolist()))
+        if len(slots) < _WITNESSES:
+            return np.zeros(0, np.intp)
         rows = self._baskets.take(slots, 0) - 1
         rows = rows[(rows != ABSENT) & (born.take(rows) <= self._serials.take(slots)[:, None])]
-        rows, users = np.unique(rows, return_counts=True)
-        return rows[np.argsort(-users, kind="stable")[: np.count_nonzero(users >= _WITNESSES)]]
+        rows.sort()
+        again = rows[_WITNESSES - 1 :][rows[_WITNESSES - 1 :] == rows[: 1 - _WITNESSES]]
+        return np.array([row for row, _ in Counter(again.tolist()).most_common()], np.intp)

@@ -5,37 +5,41 @@ import numpy as np
 from tidefeed.core.codec import Array
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import SHOWN
-from tidefeed.serving.gathering import Gathering
 
 SHOWINGS = 5
-_LOOKS = 96
+_LATEST, _WINDOW = 32, 256
 
 
 class Debuts:
-    """The latest arrivals come first, and the others take turns, so that a flood of items buries none."""
+    """The latest arrivals come first, and the others take turns, so that a flood of items buries none.
+
+    The rows that it gives must still be filtered.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
+        self._latest = self._turns = np.zeros(0, np.int32)
+        self._changes = -1
         self._next = 0  # an entry of the catalogue's arrivals
 
-    def _waiting(self, pool: Gathering, rows: Array, at: float) -> Array:
-        """Indices into `rows`."""
+    def waiting(self, rows: Array, at: float) -> Array:
         catalogue = self._catalogue
         shown = catalogue.counters.read(rows, at, np.inf)[:, SHOWN][:, -1]  # in the longest window
-        return np.flatnonzero(
-            pool.may_have(rows) & (np.maximum(shown.round(), catalogue.debuts[rows]) < SHOWINGS)
-        )
+        return rows[np.maximum(shown.round(), catalogue.debuts.take(rows)) < SHOWINGS]
 
-    def latest(self, pool: Gathering, count: int, at: float) -> Array:
-        rows = self._catalogue.arrivals.latest(_LOOKS // 3)
-        return rows[self._waiting(pool, rows, at)[:count]]
+    def latest(self, at: float) -> Array:
+        if self._changes != self._catalogue.changes:
+            self._changes = self._catalogue.changes
+            self._latest = self.waiting(self._catalogue.arrivals.latest(_LATEST), at)
+        return self._latest
 
-    def in_turn(self, pool: Gathering, count: int, at: float) -> Array:
-        """Each call goes on, towards older arrivals, from where the last one stopped."""
+    def upcoming(self, at: float) -> Array:
+        """Those whose turn is next, towards older arrivals, and then from the latest again."""
         arrivals = self._catalogue.arrivals
-        if self._next <= arrivals.start:
-            self._next = arrivals.end
-        rows = arrivals.read(self._next - _LOOKS, _LOOKS)[::-1]
-        found = self._waiting(pool, rows, at)[:count]
-        self._next -= int(found[-1]) + 1 if len(found) == count else len(rows)
-        return rows[found]
+        if not len(self._turns):
+            self._next = (self._next if self._next > arrivals.start else arrivals.end) - _WINDOW
+            self._turns = self.waiting(arrivals.read(self._next, _WINDOW)[::-1], at)
+        return self._turns
+
+    def pass_by(self, count: int) -> None:
+        self._turns = self._turns[count:]

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from tidefeed.core.codec import Array
 from tidefeed.core.events import Request
 from tidefeed.features.catalogue import Catalogue
+from tidefeed.features.rows import ABSENT
 from tidefeed.serving.filters import allowed
 from tidefeed.serving.shelves import EMBARGO_S
 
+_HEAD = 96
 _MOST_WALKED = 1 << 15  # several times what a request can exclude
 
 
@@ -56,6 +58,21 @@ class Gathering:
             part = rows[start:end]
             self.add(list(dict.fromkeys(part[self.may_have(part)][:room].tolist())))
             start, end = end, 8 * end
+
+    def merge(self, shares: list[tuple[Array, int]]) -> None:
+        """As `take` for each, but with one look at the head of all of them, which usually is enough."""
+        heads = [rows[: max(_HEAD, 2 * count)] for rows, count in shares]
+        rows = np.concatenate(heads)
+        passed = np.where(self.may_have(rows), rows, ABSENT).tolist()
+        taken, start, short = dict.fromkeys([ABSENT]), 0, []
+        for head, (source, count) in zip(heads, shares, strict=True):
+            new = [row for row in dict.fromkeys(passed[start : start + len(head)]) if row not in taken]
+            taken.update(dict.fromkeys(new[:count]))
+            start += len(head)
+            short.append((source[len(head) :], count - len(new)))
+        self.add(list(taken)[1:])
+        for source, count in short:
+            self.take(source, count)
 
     def stock(
         self, categories: list[int] | None, wanted: Callable[[int], bool] = lambda _: True

@@ -13,6 +13,7 @@ from tidefeed.features.counters import grown
 from tidefeed.features.tokens import PROPERTIES, VOCABULARY
 
 WIDTH = 128  # among a million items, a narrower hash would make chance neighbours as near as real ones
+UNRELATED = 0.3  # a cosine that chance alone can give
 # Id, category, topic, provider and two entities. The id tells twins apart, which a graph index needs.
 _WEIGHTS = np.array([0.15, 1, 1, 0.5, 0.7, 0.7, 0], np.float32)
 _BAG_WEIGHT = 1.5  # of title words, features and further entities together
@@ -23,6 +24,8 @@ _LINKS, _EFFORT_ADD, _EFFORT_SEARCH = 12, 40, 40
 _ADDS, _LOOKS = 8, 2048  # rows of one step
 _GROWS_AT_ONCE = 1 << 12
 _RESCAN_S = 300
+_KEPT, _KEPT_NEAR, _KEPT_SEEDS = 1 << 16, 32, 3
+_REFRESHED = 0.5  # of the requests that could do without a search
 
 
 def embed(catalogue: Catalogue, rows: Array) -> Array:
@@ -69,6 +72,8 @@ class Neighbours:
         self._prints: Array = np.zeros(0, np.uint32)  # of the vector in the index; 0 if there is none
         self._read, self._unscanned, self._scanned_at = catalogue.edits.end, catalogue.size, -np.inf
         self._built = False
+        self._kept = np.zeros((_KEPT, _KEPT_NEAR), np.int32)  # the latest searches, by the seed's serial
+        self._kept_serials = np.zeros(_KEPT, np.int64)
         self._grower: Thread | None = None
 
     @property
@@ -83,11 +88,35 @@ class Neighbours:
         if self._grower:
             self._grower.join()
 
-    def near(self, vector: Array, count: int) -> Array:
-        """Rows, the nearest first."""
+    def vector(self, row: int) -> Array:
+        """[WIDTH] as in the index. Zeros for an item of which nothing is known."""
+        held = row < len(self._serials) and self._serials[row] == self._catalogue.serials[row]
+        if held and self._prints[row] and not self.growing:
+            return self._index.get(row, dtype="i8")
+        return _quantised(embed(self._catalogue, np.array([row]))[0])
+
+    def near(self, vector: Array, count: int) -> tuple[Array, Array]:
+        """Rows, the nearest first, and their cosines."""
         if self.growing or not len(self._index) or not vector.any():
-            return np.zeros(0, np.intp)
-        return self._index.search(_quantised(vector), count, threads=1).keys.astype(np.intp)
+            return np.zeros(0, np.intp), np.zeros(0)
+        found = self._index.search(vector, count, threads=1)
+        return found.keys.astype(np.intp), 1 - found.distances
+
+    def of(self, seeds: Array, rng: np.random.Generator) -> Array:
+        """Rows near the last seed and a few others, by turns. One search at most; the rest are recalled."""
+        serials = self._catalogue.serials.take(seeds)
+        places = serials % _KEPT
+        known = places[self._kept_serials.take(places) == serials].tolist()[::-1]
+        is_new = known[:1] != [places[-1]]
+        if is_new or len(known) < _KEPT_SEEDS or rng.random() < _REFRESHED:
+            seed = -1 if is_new else int(rng.random() * len(seeds))
+            found, cosines = self.near(self.vector(int(seeds[seed])), _KEPT_NEAR)
+            if len(found := found[cosines > UNRELATED]):
+                place = int(places[seed])
+                self._kept[place], self._kept_serials[place] = found[-1], serials[seed]
+                self._kept[place, : len(found)] = found
+                known.insert(0 if is_new else 1, place)
+        return self._kept.take(list(dict.fromkeys(known))[:_KEPT_SEEDS], 0).T.ravel()
 
     def step(self, now: float) -> bool:
         """Take in the latest edits, or else go on with a scan from the last row. Returns if it did either."""

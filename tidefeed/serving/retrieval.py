@@ -16,14 +16,15 @@ from tidefeed.features.rows import ABSENT
 from tidefeed.serving.coclicks import CoClicks, positives
 from tidefeed.serving.debuts import Debuts
 from tidefeed.serving.gathering import Gathering
-from tidefeed.serving.neighbours import Neighbours, embed
+from tidefeed.serving.neighbours import UNRELATED, Neighbours, embed
 from tidefeed.serving.shelves import Shelves
 
 POOL = 120
-_TRENDING, _CO_CLICKED, _NEAR, _LATEST, _IN_TURN, _ANY = 30, 20, 15, 4, 8, 6  # fresh items get the rest
+_TRENDING, _CO_CLICKED, _NEAR, _LATEST, _IN_TURN, _ANY = 30, 20, 30, 4, 8, 6  # fresh items get the rest
 _SEEDS = 6  # of the user's positives, for co-clicks
 _SEARCHED, _SEARCHED_AGAIN, _COMPARED = 40, 200, 256
 _CHOICE, _NEARLY = 3, 0.85  # beyond the k nearest, up to 3k that are nearly as near as the first
+_SAME = 0.99
 _SERVED_S, _SERVED_ITEMS, _SERVED_USERS = 1800, 200, 50_000
 _NONE = np.zeros(0, np.intp)
 
@@ -38,7 +39,7 @@ class Retriever:
         self.neighbours: Neighbours | None = None
         self._co_clicks: CoClicks | None = None
         self._debuts, self._kept = Debuts(catalogue), Debuts(catalogue)  # for the pool, and for a slot
-        self._owed, self._latest_next = 0.0, True
+        self._owed, self._latest_next = 0.0, False
         self._barred: Array = np.zeros(0, bool)
         self._now = self._at = 0.0
         self._turn = 0
@@ -121,89 +122,106 @@ class Retriever:
 
     def _usual(self, pool: Gathering, liked: list[str], size: int, shelves: Shelves) -> Array:
         """Returns the rows to try next."""
-        pool.take(shelves.trending, _TRENDING * size // POOL)
-        if len(seeds := (seeds := self._catalogue.find(liked))[seeds != ABSENT]):
-            self._personal(pool, seeds)
-        pool.add(list(dict.fromkeys(self._debuts.latest(pool, _LATEST, self._at).tolist())))
-        pool.take(shelves.fresh, size - _IN_TURN - _ANY - len(pool.rows))
-        turns = self._debuts.in_turn(pool, _IN_TURN, self._at)[: size - len(pool.rows)]
-        pool.add(list(dict.fromkeys(turns.tolist())))
-        pool.fill(size)  # at random, so that no item is out of reach
-        return shelves.fresh[:_COMPARED]
+        catalogue = self._catalogue
+        if pool.categories and catalogue.stock.count(pool.categories) <= size:
+            pool.fill(size)
+            return _NONE
+        trending, fresh = shelves.of(pool.categories)
+        seeds = (seeds := catalogue.find(liked))[seeds != ABSENT]
+        shares = [
+            (trending, _TRENDING),
+            *self._personal(pool, seeds),
+            (self._debuts.latest(self._at), _LATEST),
+        ]
+        rest = [
+            (self._debuts.upcoming(self._at)[:_IN_TURN], _IN_TURN),
+            (self._rng.integers(max(1, catalogue.size), size=min(catalogue.size, 2 * _ANY)), _ANY),
+        ]
+        self._debuts.pass_by(_IN_TURN)
+        spare = size - sum(min(count, len(rows)) for rows, count in shares + rest)
+        pool.merge([*shares, (fresh, spare), *rest])
+        pool.take(fresh[spare:], size - len(pool.rows))
+        pool.fill(size)
+        return fresh[:_COMPARED]
 
-    def _personal(self, pool: Gathering, seeds: Array) -> None:
-        assert self.neighbours
-        assert self._co_clicks
+    def _personal(self, pool: Gathering, seeds: Array) -> list[tuple[Array, int]]:
+        if not (len(seeds) and self.neighbours and self._co_clicks):
+            return []
         own = set(seeds.tolist())
 
-        def take(rows: Array, count: int) -> None:
-            pool.take(np.array([row for row in rows[:_COMPARED].tolist() if row not in own], np.intp), count)
+        def others(rows: Array) -> list[int]:
+            return [row for row in dict.fromkeys(rows.tolist()) if row not in own]
 
-        take(self._co_clicks.near(seeds[-_SEEDS:]), _CO_CLICKED)
-        # The latest, so that a click changes the next list, and one of the others, for the user's breadth.
-        chosen = seeds[[-1, self._rng.integers(len(seeds) - 1)]] if len(seeds) > 1 else seeds
-        for seed, vector in zip(chosen, embed(self._catalogue, chosen), strict=True):
-            goal = len(pool.rows) + 2 * _NEAR // len(chosen)
-            take(self.neighbours.near(vector, _SEARCHED), goal - len(pool.rows))
-            if len(pool.rows) < goal and (category := int(self._catalogue.categories[seed])):
-                take(next(pool.stock([category]), _NONE), goal - len(pool.rows))
+        near = others(self.neighbours.of(seeds, self._rng))
+        # The index may be unbuilt, and its graph can lose the way to an item that is unlike all the rest.
+        if len(near) < _NEAR // 2 and (category := int(self._catalogue.categories[seeds[-1]])):
+            near += others(next(pool.stock([category]), _NONE)[:_NEAR])
+        together = others(self._co_clicks.near(seeds[-_SEEDS:]))
+        return [(np.array(together, np.intp), _CO_CLICKED), (np.array(near, np.intp), _NEAR)]
 
     def _similar(self, pool: Gathering, item_id: str, k: int, shelves: Shelves) -> Array:
         """The model may put any of the pool first, so the pool holds only what is near."""
+        assert self.neighbours
         assert self._co_clicks
         seed = (seed := self._catalogue.find([item_id]))[seed != ABSENT]
-        vectors = embed(self._catalogue, seed)
-        if not vectors.any():
+        vector = self.neighbours.vector(int(seed[0])) if len(seed) else _NONE
+        if not vector.any():
             pool.take(self._co_clicks.near(seed), _CHOICE * k)
             if not pool.rows:
                 return self._usual(pool, [], max(POOL, k), shelves)
-            for shelf in (shelves.trending, shelves.fresh):
+            for shelf in shelves.of(pool.categories):
                 pool.take(shelf, k - len(pool.rows))
-            rows = shelves.fresh[:_COMPARED]
+            rows = _NONE
         else:
-            rows = self._around(pool, seed, vectors[0], k)
-            cosines = embed(self._catalogue, rows) @ vectors[0]
-            rows = rows[np.argsort(-cosines, kind="stable")]
+            rows, cosines = self._around(pool, seed, vector, k)
             nearly = np.count_nonzero(cosines >= _NEARLY * cosines.max(initial=0))
             pool.add(rows[: max(k, min(nearly, _CHOICE * k))].tolist())
         pool.fill(k)
         return rows
 
-    def _around(self, pool: Gathering, seed: Array, vector: Array, k: int) -> Array:
-        """Rows that the pool may have, and among which the nearest are likely to be."""
+    def _around(self, pool: Gathering, seed: Array, vector: Array, k: int) -> tuple[Array, Array]:
+        """Rows that the pool may have, the nearest first, and their cosines."""
         assert self.neighbours
-        assert self._co_clicks
-        catalogue = self._catalogue
-        for count in (max(_SEARCHED, 2 * k), _SEARCHED_AGAIN + 2 * k):
-            rows = self.neighbours.near(vector, count)
-            if len(rows := rows[pool.may_have(rows)]) >= k:
+        catalogue, compared = self._catalogue, max(_COMPARED, k)
+        few = bool(pool.categories and catalogue.stock.count(pool.categories) <= compared)
+        rows = _NONE
+        for count in () if few else (max(_SEARCHED, 2 * k), _SEARCHED_AGAIN + 2 * k):
+            rows, cosines = self.neighbours.near(vector, count)
+            keep = pool.may_have(rows)
+            if len(rows := rows[keep]) >= max(1, k):
+                # A search that misses the item itself has lost its way.
+                if self.neighbours.whole and cosines[0] > _SAME and cosines[keep][k - 1] > UNRELATED:
+                    return rows, cosines[keep]
                 break
-        others = np.concatenate([self._co_clicks.near(seed)[:_CO_CLICKED], catalogue.edits.latest(8)])
-        parts = [rows, others[pool.may_have(others)]]
-        if len(rows) < k or not self.neighbours.whole:
-            own = pool.categories or catalogue.categories[seed].tolist()
-            for batch in chain(pool.stock(own), () if pool.categories else pool.stock(None)):
-                parts.append(batch[: max(_COMPARED, k)])
-                if sum(map(len, parts[2:])) >= max(_COMPARED, k):
-                    break
-        return np.unique(np.concatenate(parts))
+        # The index is behind, or the filters leave too little of what it found. Compare a sample directly.
+        latest = catalogue.edits.latest(_LATEST)
+        parts = [rows, latest[pool.may_have(latest)]]
+        own = pool.categories or catalogue.categories[seed].tolist()
+        for batch in chain(pool.stock(own), () if pool.categories else pool.stock(None)):
+            parts.append(batch[:compared])
+            if (compared := compared - len(batch)) <= 0:
+                break
+        rows = np.unique(np.concatenate(parts))
+        cosines = embed(catalogue, rows) @ (vector / np.linalg.norm(vector))
+        order = np.argsort(-cosines, kind="stable")
+        return rows[order], cosines[order]
 
     def debut(self, request: Request, profile: Profile, slots: float, at: float) -> int | None:
         """A new item that is to have a slot of this list. New items are owed `slots` more by it."""
         self._owed = min(self._owed + slots, 1)
         if self._owed < 1 - 1e-9:
             return None
-        self._owed, pool = 0, self._open(request, profile)
-        self._latest_next = not self._latest_next
-        sources = self._kept.in_turn, self._kept.latest
-        try:
-            for source in sources if self._latest_next else reversed(sources):
-                if len(rows := source(pool, 1, at)):
-                    self._catalogue.debuts[rows] += 1
-                    return int(rows[0])
-        finally:
-            pool.close()
-        return None
+        self._owed, self._latest_next = 0, not self._latest_next
+        kept, pool = self._kept, self._open(request, profile)
+        latest = kept.waiting(kept.latest(at), at) if self._latest_next else _NONE
+        rows = np.concatenate([latest, kept.upcoming(at)])
+        found = np.flatnonzero(pool.may_have(rows))
+        pool.close()
+        kept.pass_by(max(0, found[0] + 1 - len(latest)) if len(found) else len(rows))
+        if not len(found):
+            return None
+        self._catalogue.debuts[rows[found[0]]] += 1
+        return int(rows[found[0]])
 
 
 def _since(trail: Trail, ts: float) -> list[str]:

@@ -36,9 +36,15 @@ class Shelves:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self.fresh = self.trending = _NONE
+        self._shelves = [(_NONE, _NONE)] * 2  # rows, and their categories
         self._began, self._changes, self._unscanned = -np.inf, -1, 0
         self._fresh, self._clicked = _Best(), _Best()
+
+    def of(self, categories: list[int] | None) -> list[Array]:
+        """The trending items, and the fresh ones."""
+        return [
+            rows[np.isin(own, categories, kind="sort")] if categories else rows for rows, own in self._shelves
+        ]
 
     def step(self, now: float, at: float) -> bool:
         """Returns whether there was anything to do. What expired before `now` is retired."""
@@ -52,9 +58,10 @@ class Shelves:
         end, self._unscanned = self._unscanned, max(0, self._unscanned - _SLICE)
         self._scan(np.arange(end - 1, self._unscanned - 1, -1), now, at)
         if not self._unscanned:
-            self.fresh = self._fresh.rows[np.argsort(-self._fresh.values, kind="stable")]
+            fresh = self._fresh.rows[np.argsort(-self._fresh.values, kind="stable")]
             scores = trending_scores(catalogue.counters.read(self._clicked.rows, at, np.inf))
-            self.trending = self._clicked.rows[np.argsort(-scores, kind="stable")]
+            trending = self._clicked.rows[np.argsort(-scores, kind="stable")]
+            self._shelves = [(rows, catalogue.categories.take(rows)) for rows in (trending, fresh)]
         return True
 
     def _scan(self, rows: Array, now: float, at: float) -> None:

@@ -64,4 +64,4 @@ def first_rows(lists: list[Logged]) -> dict[int, int]:
 
 def scored_by_all(sheets: Iterable[Sheet]) -> Array:
     """Models are compared on the same rows."""
-    return ~np.isnan([sheet.scores for sheet in sheets]).any(axis=0)
+    return ~np.isnan(np.sum([sheet.scores for sheet in sheets], axis=0))

@@ -1,6 +1,7 @@
 """Readers of triples, entity names and ready-made vectors. A bad row is refused by its line."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,8 @@ def read_triples(path: Path, source: Source) -> Iterator[Triple]:
     def triple(row: Row) -> Triple:
         head, relation, tail = (row.need(part, identifier) for part in ("head", "relation", "tail"))
         confidence = row.get("confidence", within(share, 0, 1))
+        if confidence is None:
+            source.report.note("{} triples give no confidence, and count as certain")
         return head, relation, tail, np.inf if confidence is None else confidence
 
     return table.read(triple)
@@ -60,29 +63,19 @@ def read_names(path: Path, source: Source) -> Iterator[tuple[str, str]]:
     return _table(path, source, _NAME).read(lambda row: (row.need("id", identifier), row.need("name", words)))
 
 
-def _is_number(cell: bytes) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return True
-
-
-def _vector(cells: list[bytes], width: int) -> tuple[str, Array]:
-    """GloVe has a few keys with spaces in them, so the numbers are counted from the end."""
-    key, numbers = cells[: -width or None], cells[-width:]
-    try:
-        if width and key and not (len(key) > 1 and _is_number(key[-1])):
-            vector = np.array(numbers, float)
-            if (np.abs(vector) < 1e15).all():
-                return b" ".join(key).decode(), vector.astype(np.float32)
-    except ValueError:
-        pass
+def _vector(cells: list[bytes], width: int) -> Array:
+    with suppress(ValueError):
+        vector = np.array(cells, float)
+        if len(vector) == (width or len(vector)) > 0 and (np.abs(vector) < 1e15).all():
+            return vector.astype(np.float32)
     raise expected(f"a key and {width or 'then its'} numbers, with spaces or tabs between and decimal points")
 
 
-def _vectors(path: Path, report: Report) -> Iterator[tuple[str, Array]]:
-    """Text with one key and its numbers to a line: MIND's .vec, GloVe, or word2vec with its line of sizes."""
+def _vectors(path: Path, report: Report, *, phrases: bool = False) -> Iterator[tuple[str, Array]]:
+    """Text with one key and its numbers to a line: MIND's .vec, GloVe, or word2vec with its line of sizes.
+
+    With `phrases` a key may hold spaces, as a few of GloVe's do.
+    """
     width = 0
     for number, line in read_lines(path, report):
         try:
@@ -91,8 +84,10 @@ def _vectors(path: Path, report: Report) -> Iterator[tuple[str, Array]]:
                 width = int(cells[1])
             elif cells:
                 report.rows[path] += 1
-                width = width or sum(map(_is_number, cells[1:]))
-                yield _vector(cells, width)
+                cut = max(1, len(cells) - width) if phrases and width else 1
+                vector = _vector(cells[cut:], width)
+                width = len(vector)
+                yield b" ".join(cells[:cut]).decode(), vector
         except InvalidEventError as error:
             report.refuse(f"{path}, line {number}", error)
 
@@ -114,8 +109,8 @@ def read_entity_vectors(path: Path, report: Report) -> Embedding:
 def read_word_vectors(path: Path, report: Report, most: int) -> Embedding:
     """These files put common words first, so the first are kept, and the first spelling of each."""
     kept: dict[str, Array] = {}
-    for word, vector in _vectors(path, report):
-        if len(parts := words_of(word)) == 1:
+    for word, vector in _vectors(path, report, phrases=True):
+        if " " not in word and len(parts := words_of(word)) == 1:
             kept.setdefault(parts[0], vector)
         else:
             report.note("{} word vectors were left out, since no title has their key as one word")
