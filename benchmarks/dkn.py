@@ -8,24 +8,27 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from random import Random
 
 import numpy as np
 import torch
 from sklearn.metrics import f1_score, roc_auc_score
 
-from benchmarks.models import SEEDS, cpu_us, print_comparison
+from benchmarks.models import (
+    SEEDS,
+    UNTRAINED,
+    measure,
+    new_trial,
+    print_comparison,
+    report_serving,
+    snapshot_of,
+)
 from tidefeed.core.codec import encode
 from tidefeed.core.events import Request, User
-from tidefeed.core.settings import Settings
-from tidefeed.features.snapshot import observe
-from tidefeed.features.state import profile_key
 from tidefeed.lab.convert.dkn import TEST_FROM
 from tidefeed.lab.graph.build import Embedding, Graph, assemble
-from tidefeed.lab.trial import START, Trial
+from tidefeed.lab.trial import START
 from tidefeed.lab.worlds.newsroom import Newsroom
 from tidefeed.models.translations import embed
-from tidefeed.serving.policy import Order
 
 LEARNING_STEPS, MEASURED_STEPS = 14, 10  # about 80 lists each
 
@@ -38,69 +41,46 @@ def write_graph(seed, folder):
     return path
 
 
-def new_trial(seed, learning=None, **surface):
-    settings = Settings(surfaces={"default": {"model": "dkn"} | surface}, learning=learning or {})
-    settings.learning.seed = seed
-    trial = Trial(Newsroom(seed, START), settings)
-    for gate in trial.loop.gates.values():
-        gate.saved.earned = True  # probation would let trending stand in for a weak contender
-    return trial
-
-
-def clicks_a_list(trial):
-    trial.play(LEARNING_STEPS, 2)
-    tally = trial.play(MEASURED_STEPS, 2)
+def clicks_a_list(seed, model="dkn", **surface):
+    tally = measure(new_trial(Newsroom, seed, model=model, **surface), LEARNING_STEPS, MEASURED_STEPS)
     return tally.clicks / tally.requests
 
 
 def quality():
     with tempfile.TemporaryDirectory() as folder:
         graphs = [write_graph(seed, folder) for seed in SEEDS]
-        untrained = {"learning": {"replay_ratio": 0.01}, "learning_rate": 1e-12}
         contenders = {
-            "DKN with the graph": lambda seed: new_trial(seed, graph=graphs[seed]),
-            "No graph file": new_trial,
-            "Without knowledge": lambda seed: new_trial(seed, knowledge="none"),
-            "Untrained, with the graph": lambda seed: new_trial(seed, graph=graphs[seed], **untrained),
-            "Trending": lambda seed: new_trial(seed, model="trending"),
+            "DKN with the graph": lambda seed: clicks_a_list(seed, graph=graphs[seed]),
+            "No graph file": clicks_a_list,
+            "Without knowledge": lambda seed: clicks_a_list(seed, knowledge="none"),
+            "Untrained, with the graph": lambda seed: clicks_a_list(seed, graph=graphs[seed], **UNTRAINED),
+            "Trending": lambda seed: clicks_a_list(seed, model="trending"),
         }
-        results = {name: [clicks_a_list(new(seed)) for seed in SEEDS] for name, new in contenders.items()}
+        results = {name: list(map(play, SEEDS)) for name, play in contenders.items()}
     print_comparison("Clicks a list", results)
 
 
-def serving_times(**surface):
-    """CPU for the policy, the unsplit module on ready tensors, and a whole request: 100 × 30 titles."""
-    trial = new_trial(0, {"replay_ratio": 0.1}, **surface)
+def _time(report, preset, graph):
+    """100 candidates, for a reader with a full history."""
+    trial = new_trial(Newsroom, 0, {"replay_ratio": 0.1}, model="dkn", preset=preset, graph=graph)
     trial.play(1)
     loop, now, stories = trial.loop, trial.world.now, [f"default-n{n}" for n in range(150)]
     loop.send(User("keen", {"age": "50+"}, history=stories[100:], ts=now))
     request = Request("r", "keen", candidates=stories[:100], context={"device": "phone"}, ts=now + 1)
-    assert loop.ranker.answer(request, request.ts)[0].fallback is None
-    served, learner = loop.ranker.surfaces["default"], loop.trainings["default"].learner
-    profile, rows = loop.timeline.state.get(profile_key("keen")), loop.catalogue.rows(request.candidates)
-    rule = Settings().learning.activeness
-    snapshot = observe(loop.catalogue, rule, profile, {}, rows, request.ts, request.ts, served.options.view)
-    assert len(snapshot.past.cards) == served.options.history
-    policy, order, rng = served.new("policy", loop.gates["default"].release()), Order(10), Random(0)
-    network, batch = learner.served(), learner.collate([learner.inputs(snapshot, np.zeros((100, 3)))])
-    with torch.inference_mode():
-        return cpu_us(
-            lambda: policy.choose(snapshot, order, rng),
-            lambda: network(*batch),
-            lambda: loop.ranker.answer(request, request.ts),
-            repeats=15,
-        )
+    learner, labels = loop.trainings["default"].learner, np.zeros((100, 3), np.float32)
+    assert len(snapshot_of(loop, request).past.cards) == loop.ranker.surfaces["default"].options.history
+
+    def tensors(snapshot):
+        return learner.collate([learner.inputs(snapshot, labels)])
+
+    report_serving(report, f"DKN, {preset}", loop, request, tensors, targets=preset == "default")
 
 
 def speed(report):
     with tempfile.TemporaryDirectory() as folder:
         graph = write_graph(0, folder)
         for preset in ("default", "paper"):
-            policy, unsplit, whole = serving_times(graph=graph, preset=preset)
-            report.ratio(f"DKN, {preset}: ONNX policy", policy, "unsplit torch", unsplit, "µs", at_most=0.2)
-            report.figure(
-                f"DKN, {preset}: a whole request", whole, "µs", 1000 if preset == "default" else None
-            )
+            _time(report, preset, graph)
 
 
 def auc_and_f1(labels, chances):

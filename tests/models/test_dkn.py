@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.dkn import auc_and_f1, clicks_a_list, new_trial
+from benchmarks.dkn import auc_and_f1, clicks_a_list
 from benchmarks.dkn import write_graph as newsroom_graph
 from tests.support.offline import SHELF, T0, new_loop, scores, stock, visit
 from tidefeed.core.codec import encode
@@ -173,8 +173,8 @@ def test_a_bad_option_is_named(bad):
 def test_with_the_newsrooms_graph_it_beats_trending(request, tmp_path):
     if not request.config.getoption("--long"):
         pytest.skip("plays 1,900 lists twice; run with --long")
-    ours = clicks_a_list(new_trial(0, graph=newsroom_graph(0, tmp_path)))
-    assert ours > 1.2 * clicks_a_list(new_trial(0, model="trending"))
+    ours = clicks_a_list(0, graph=newsroom_graph(0, tmp_path))
+    assert ours > 1.2 * clicks_a_list(0, model="trending")
 
 
 def test_the_newsroom_tells_the_same_stories_whatever_is_recommended():
