@@ -38,7 +38,7 @@ def small():
     return trained(6, length=6, warmup_lists=200)
 
 
-@pytest.mark.parametrize(("location", "expected"), enumerate(["xy", "zxy", "xzy", "xyz"]))
+@pytest.mark.parametrize(("location", "expected"), [*enumerate(["xy", "zxy", "xzy", "xyz"])])
 def test_a_location_puts_the_ad_before_that_item(location, expected):
     class Fixed:
         def place(self, snapshot, first, rng):

@@ -88,15 +88,13 @@ def recall(
         _latest(organic, view.browsed),
         _latest(ads, view.ads),
     ]
-    entries, facts = [entry for part in parts for entry in part], []
+    entries, facts = [entry for part in parts for entry in part], list[float]()
     if view.pages:
         pages = [page for page in profile.pages if page.surface == surface and began <= page.ts < ts]
         for number, page in enumerate(pages[-view.pages :]):
-            for item, slot, reward, reacted in zip(
-                page.items, page.slots, page.rewards, page.reacted, strict=True
-            ):
+            for item, slot, reward in page.before(ts):
                 entries.append((page.ts, item))
-                facts.append((number, slot, reward if reacted < ts else 0))
+                facts += number, slot, reward
     rows = catalogue.rows([item for _, item in entries])
     first, second, third, fourth = accumulate(map(len, parts))
     return Past(

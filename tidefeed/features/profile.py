@@ -56,8 +56,22 @@ class Page(Struct, array_like=True, order=True, gc=False):
     surface: str
     items: list[str]
     slots: list[int]
-    rewards: list[float]
-    reacted: list[float]  # when each item's last reaction came; 0 for a skip
+    seen: list[float]  # when each item was first shown
+    reactions: list[tuple[float, int, float]]  # in time order: when, to which item, and its reward from then
+
+    @property
+    def touched(self) -> tuple[float, str]:
+        """It grows as events come in, where `ts` may fall. So pages are let go by it, in any order alike."""
+        return max(self.seen + [ts for ts, _, _ in self.reactions]), self.request_id
+
+    def before(self, ts: float) -> list[tuple[str, int, float]]:
+        """The item, slot and reward of each tile, as they stood then."""
+        rewards = {index: reward for at, index, reward in self.reactions if at < ts}
+        return [
+            (self.items[index], self.slots[index], rewards.get(index, 0))
+            for index, at in enumerate(self.seen)
+            if at < ts
+        ]
 
 
 class Profile(Struct, array_like=True, tag="profile", gc=False):

@@ -127,15 +127,16 @@ class Timeline:
         pages = [page for page in profile.pages if page.request_id != join.request_id]
         if kept and join.shown:
             items, slots, _ = join.layout(NEVER)
-            kinds = join.kinds(items, NEVER)
-            rewards = join.rewards(items, kinds, self._settings)
-            reacted = [
-                max((join.clicks[item, kind][0] for kind in each), default=0)
-                for item, each in zip(items, kinds, strict=True)
-            ]
-            seen = min(sighting[0] for sighting in join.shown.values())
-            pages = sorted([*pages, Page(seen, join.request_id, surface, items, slots, rewards, reacted)])
-            for page in [page for page in pages if page.surface == surface][:-kept]:
+            seen, reactions = [join.shown[item][0] for item in items], []
+            for index, (item, kinds) in enumerate(zip(items, join.kinds(items, NEVER), strict=True)):
+                times = {kind: join.clicks[item, kind][0] for kind in kinds}
+                for ts in set(times.values()):
+                    so_far = [kind for kind in kinds if times[kind] <= ts]
+                    reactions.append((ts, index, join.rewards([item], [so_far], self._settings)[0]))
+            page = Page(min(seen), join.request_id, surface, items, slots, seen, sorted(reactions))
+            pages = sorted([*pages, page])
+            own = [page for page in pages if page.surface == surface]
+            for page in sorted(own, key=lambda page: page.touched)[:-kept]:
                 pages.remove(page)
         profile.pages = pages
 

@@ -110,7 +110,7 @@ class DearLearner(Learner[DearNetwork, Example]):
         """[b] max Q of the next state, NaN where there is none."""
         values = torch.full((len(batch),), math.nan, device=self.device)
         known = {row: example.after for row, example in enumerate(batch) if example.after}
-        if known and self._options.gamma:
+        if known and self._options.gamma and self.steps:  # before a step, the unit of income is not known
             after = self.tensors(collate(list(known.values())))
             best = best_values(network.ledger.q(*network(after)), after["owner"], after["last"])
             values[list(known)] = best.clamp(-_MOST_RETURN, _MOST_RETURN)
@@ -161,7 +161,7 @@ class DearLearner(Learner[DearNetwork, Example]):
         network, probe = self.served(), (example.after or example.now).with_an_ad()
         cards = item_arrays(probe.cards)
         items = network.items(*map(torch.from_numpy, cards.values())).numpy()
-        inputs = probe.feed | {"items": np.pad(items, ((1, 0), (0, 0)))}
+        inputs = self._options.read(probe.feed) | {"items": np.pad(items, ((1, 0), (0, 0)))}
         return {
             "item": Traceable(ItemGraph(network), cards, ITEM_AXES),
             "request": Traceable(RequestGraph(network, list(inputs)), inputs, _REQUEST_AXES),

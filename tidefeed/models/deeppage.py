@@ -203,5 +203,6 @@ class DeepPageLearner(Learner[DeepPageNetwork, Example]):
         fill = list(range(options.slots))
         if network.slot_critic and options.fill == "attention":
             fill = network.slot_critic.pulls.argsort(descending=True, stable=True).tolist()
+        inputs = options.read(inputs)
         request = Traceable(RequestGraph(network, list(inputs)), inputs, _REQUEST_AXES)
         return {"item": Traceable(item, cards, CARD_AXES), "request": request}, {"fill": fill}

@@ -204,4 +204,4 @@ class RequestGraph(nn.Module):
         table = feed["table"]
         seen = Seen(network.actor_encoder(table[:, VECTOR:], feed), feed["leanings"] @ table[:, :VECTOR])
         matches = cosines(network.actor(seen) + feed["noise"], feed["candidates"][:, :VECTOR])
-        return network.values(seen, matches, feed["records"])[0]
+        return (network.values(seen, matches, feed["records"]) if network.slot_critic else matches)[0]

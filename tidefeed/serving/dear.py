@@ -12,7 +12,7 @@ from tidefeed.features.dear import encode_request, item_arrays, location
 from tidefeed.features.past import View
 from tidefeed.features.profile import TRAIL_LENGTH
 from tidefeed.features.snapshot import Snapshot
-from tidefeed.serving.bundle import Bundle, ItemCache, Session
+from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
 from tidefeed.serving.policy import Options, Placement
 
 Variant = Literal["DEAR", "DEAR-1", "DEAR-2", "DEAR-3", "DEAR-4", "DEAR-5", "DEAR-6"]
@@ -61,6 +61,10 @@ class DearOptions(Options):
     def view(self) -> View:
         return View(cards=True, browsed=self.browsed, ads=self.ads_browsed, episodic=True)
 
+    def read(self, feed: Feed) -> Feed:
+        """The inputs that this form of the network reads. Its graph refuses any other."""
+        return feed if self.factored else {name: feed[name] for name in feed if name != "beside"}
+
 
 def draw_ad(
     no_ad: float, values: Array, variant: Variant, epsilon: float, rng: Random
@@ -103,7 +107,8 @@ class DearPolicy:
         past = snapshot.past
         earlier = [self._items.get(past.serials, past.cards)] if len(past.cards) else []
         items = np.concatenate([self._padding, *earlier, self._items.get(snapshot.serials, snapshot.cards())])
-        return self._request(encode_request(snapshot, self._options.length) | {"items": items})
+        feed = self._options.read(encode_request(snapshot, self._options.length))
+        return self._request(feed | {"items": items})
 
     def place(self, snapshot: Snapshot, first: int, rng: Random) -> Placement:
         options, table = self._options, self.values(snapshot)

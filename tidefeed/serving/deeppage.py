@@ -15,7 +15,7 @@ from tidefeed.features.past import View
 from tidefeed.features.profile import TRAIL_LENGTH
 from tidefeed.features.sequences import card_arrays
 from tidefeed.features.snapshot import Snapshot
-from tidefeed.serving.bundle import Bundle, ItemCache, Session
+from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
 from tidefeed.serving.exploration import draw_greedy
 from tidefeed.serving.policy import ListOptions, Order, Slate
 
@@ -72,6 +72,15 @@ class DeepPageOptions(ListOptions):
     def view(self) -> View:
         return View(cards=True, clicks=self.clicks, pages=self.pages, episodic=True)
 
+    def read(self, feed: Feed) -> Feed:
+        """The inputs that this form of the network reads. Its graph refuses any other."""
+        unread = {
+            "tokens": not self.shortcuts,
+            "records": self.critic == "page",
+            "click_counts": self.variant == "no_initial_gru",
+        }
+        return {name: array for name, array in feed.items() if not unread.get(name)}
+
 
 def _plan(values: Array, fill: list[int], order: Order, rng: Random) -> dict[int, int]:
     """The candidate of each slot, if the slots choose in the order `fill`."""
@@ -122,7 +131,7 @@ class DeepPagePolicy:
         table = self._items.get(serials, table_cards(snapshot))
         feed = encode_state(snapshot, self._options.slots)
         feed |= {"table": table, "candidates": table[len(past.cards) :], "records": encode_records(snapshot)}
-        return self._request(feed | {"noise": self._quiet if noise is None else noise})
+        return self._request(self._options.read(feed) | {"noise": self._quiet if noise is None else noise})
 
     def score(self, snapshot: Snapshot) -> Array:
         """Each candidate's value in the slot that chooses first."""
