@@ -16,7 +16,7 @@ from tidefeed.features.deers import encode
 from tidefeed.lab.worlds.shop import Shop
 from tidefeed.models.deers_network import collate
 
-LEARNING_STEPS, MEASURED_STEPS = 10, 10  # about 95 lists each
+LEARNING_STEPS, MEASURED_STEPS = 10, 20  # about 100 lists each
 CONTENDERS = {
     "DEERS": {},
     "DEERS-p": {"variant": "DEERS-p"},

@@ -109,7 +109,7 @@ def test_an_item_joins_one_stream_which_loses_its_oldest_and_the_other_is_unchan
 
 def test_matches_count_a_candidates_properties_in_each_stream(lessons):
     lesson = lessons[2]
-    counts = np.expm1(encode(shown(lesson.step), 10).matches[:, :, 7]).round()  # the category, at any age
+    counts = np.expm1(encode(shown(lesson.step), 10).matches[:, 7]).round()  # the category, at any age
     assert dict(zip(lesson.items, counts.T.tolist(), strict=True)) == {
         "food0": [0, 2],
         "food3": [0, 2],

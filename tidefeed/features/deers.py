@@ -17,7 +17,7 @@ from tidefeed.features.tokens import PROPERTIES
 
 STREAMS = 2  # positive, and skipped
 _FADING = np.array([[-1 / (HOUR / 2)], [-1 / (30 * DAY)]], np.float32)  # about this visit, and nearly all
-_AGEING = np.array([-1 / (6 * HOUR), -1 / (7 * DAY)], np.float32)
+_AGEING = np.array([[-1 / (6 * HOUR)], [-1 / (7 * DAY)]], np.float32)
 HORIZONS = len(_FADING)
 STANDING = 2 * len(WINDOWS) + len(_AGEING)
 MATCHES = HORIZONS * PROPERTIES
@@ -25,15 +25,22 @@ MATCHES = HORIZONS * PROPERTIES
 
 @dataclass(slots=True)
 class Inputs:
-    """One state and n candidates. Each stream is padded to the same length t."""
+    """One state and n candidates. Each stream is padded to the same length t.
+
+    Candidates are on the last axis, since NumPy and ONNX Runtime are slow over many short rows.
+    """
 
     cards: Array  # [n + m] the candidates, then the past
     rows: Array  # [STREAMS, t] places in `cards`
     lengths: Array  # [STREAMS]
     recency: Array  # [STREAMS, HORIZONS, t] from 1 down, and 0 for padding
     tokens: Array  # the user's features and the context; at least one, which may be the absent token
-    standing: Array  # [n, STANDING] counters and freshness
-    matches: Array  # [STREAMS, n, MATCHES] how often, and how lately, each property occurs in the stream
+    standing: Array  # [STANDING, n] counters and freshness
+    matches: Array  # [STREAMS, MATCHES, n] how often, and how lately, each property occurs in the stream
+
+    @property
+    def count(self) -> int:
+        return self.standing.shape[1]
 
 
 @lru_cache(1 << 14)
@@ -69,16 +76,17 @@ def encode(snapshot: Snapshot, length: int) -> Inputs:
 
 
 def _standing(snapshot: Snapshot) -> Array:
-    clicked, shown = snapshot.counts[:, CLICKED], snapshot.counts[:, SHOWN]
-    fresh = np.fmax(np.exp(np.maximum(snapshot.ages, 0)[:, None] * _AGEING), 0)  # an unknown age is old
-    return np.concatenate([clicked / (np.maximum(shown, clicked) + 5), np.log1p(shown) / 4, fresh], 1)
+    counts = snapshot.counts.T.copy()
+    clicked, shown = counts[CLICKED], counts[SHOWN]
+    fresh = np.fmax(np.exp(np.maximum(snapshot.ages, 0) * _AGEING), 0)  # an unknown age is old
+    return np.concatenate([clicked / (np.maximum(shown, clicked) + 5), np.log1p(shown) / 4, fresh])
 
 
 def _matches(candidates: Array, known: Array, recency: Array) -> Array:
     wanted = np.where(candidates, candidates, np.uint16(0xFFFF)).T.ravel()  # what is absent matches nothing
     same = known.repeat(len(candidates), 2) == wanted  # [STREAMS, t, PROPERTIES * n]
     sums = recency @ same.astype(np.float32)
-    return np.log1p(sums).reshape(STREAMS, MATCHES, -1).transpose(0, 2, 1)
+    return np.log1p(sums).reshape(STREAMS, MATCHES, -1)
 
 
 def with_rivals(snapshot: Snapshot, rivals: dict[int, bytes]) -> Snapshot:

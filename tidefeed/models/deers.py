@@ -26,7 +26,7 @@ from tidefeed.models.learner import Graphs, Traceable
 from tidefeed.models.priorities import PrioritisedLearner
 from tidefeed.serving.deers import DeersOptions, request_feed
 
-_REQUEST_AXES = {"items": [0], "tokens": [0], "standing": [0], "matches": [1]}
+_REQUEST_AXES = {"items": [0], "tokens": [0], "standing": [1], "matches": [2]}
 _FIRST_CORRECTION = 0.4
 
 

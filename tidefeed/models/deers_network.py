@@ -63,7 +63,7 @@ class DeersNetwork(nn.Module):
 
     def __init__(self, options: DeersOptions) -> None:
         super().__init__()
-        self.side, self.whole = options.side_inputs, options.stepwise
+        self.side, self.stepwise = options.side_inputs, options.stepwise
         self.vectors = ItemVectors()
         layout = _TOWERS.get(options.variant, [[0], [1]])
         self.towers = cast(list[Tower], nn.ModuleList(Tower(streams, options) for streams in layout))
@@ -74,7 +74,7 @@ class DeersNetwork(nn.Module):
         if self.side:
             self.embed = nn.Embedding(VOCABULARY // 2, _EMBEDDING, padding_idx=0)  # item ids have no rows
             nn.init.normal_(self.embed.weight[1:], 0, 0.01)
-        if not self.whole:
+        if not self.stepwise:
             self.outlook = nn.Linear(sum(tower.state_width for tower in self.towers), 1)
             self.edge = nn.Linear(options.widths[3] + 1, 1, bias=False)
             for weight in (*self.outlook.parameters(), self.edge.weight):
@@ -115,11 +115,11 @@ class DeersNetwork(nn.Module):
                 action = [feed["standing"]]
                 for s in tower.streams:
                     action += [feed["matches"][s], _likeness(vectors, means[s], owner)]
-                first = torch.addmm(first, torch.cat(action, 1), tower.from_action.weight.T)
+                first = torch.addmm(first, torch.cat(action).T, tower.from_action.weight.T)
             outputs.append(tower.tail(first + spread(tower.from_state(states[-1]))))
         joint = self.joint(torch.cat(outputs, 1))
         reward = self.reward(joint)
-        if self.whole:
+        if self.stepwise:
             return reward[:, 0], torch.zeros_like(reward[:, 0])
         # The future is mostly the state's, and its errors are too noisy to be let into the layers below.
         future = spread(self.outlook(torch.cat(states, 1).detach()) * _OUTLOOK_PACE)
@@ -138,8 +138,8 @@ class DeersNetwork(nn.Module):
 
 
 def _likeness(vectors: Tensor, means: Tensor, owner: Tensor | None) -> Tensor:
-    """[n, VECTOR] · [b, HORIZONS, VECTOR] → [n, HORIZONS]"""
-    return vectors @ means[0].T if owner is None else (means[owner] * vectors.detach()[:, None]).sum(2)
+    """[n, VECTOR] · [b, HORIZONS, VECTOR] → [HORIZONS, n]"""
+    return means[0] @ vectors.T if owner is None else (means[owner] * vectors.detach()[:, None]).sum(2).T
 
 
 class ItemGraph(nn.Module):
@@ -166,7 +166,7 @@ class RequestGraph(nn.Module):
 def collate(inputs: Sequence[Inputs]) -> dict[str, Array]:
     deck = Deck()
     rows = [np.array(deck.rows(each.cards)) for each in inputs]
-    counts = [len(each.standing) for each in inputs]
+    counts = [each.count for each in inputs]
     return deck.arrays() | {
         "rows": np.concatenate([own[:count] for own, count in zip(rows, counts, strict=True)]),
         "owner": np.repeat(np.arange(len(inputs)), counts),
@@ -174,6 +174,6 @@ def collate(inputs: Sequence[Inputs]) -> dict[str, Array]:
         "lengths": np.stack([each.lengths for each in inputs], 1),
         "recency": np.stack([each.recency for each in inputs], 1),
         "tokens": pad([each.tokens.tolist() for each in inputs])[0],
-        "standing": np.concatenate([each.standing for each in inputs]),
-        "matches": np.concatenate([each.matches for each in inputs], 1),
+        "standing": np.concatenate([each.standing for each in inputs], 1),
+        "matches": np.concatenate([each.matches for each in inputs], 2),
     }

@@ -58,7 +58,7 @@ class DeersOptions(ListOptions):
 def request_feed(inputs: Inputs, items: Array) -> Feed:
     """The request graph's inputs, given the item graph's results for `inputs.cards`."""
     return {
-        "items": items[: len(inputs.standing)],
+        "items": items[: inputs.count],
         "history": items[inputs.rows[..., None], :VECTOR],  # [STREAMS, t, 1, VECTOR]
         "lengths": inputs.lengths[:, None],
         "recency": inputs.recency[:, None],
