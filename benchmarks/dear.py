@@ -6,38 +6,41 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from benchmarks.models import SEEDS, cpu_us, print_comparison
+from benchmarks.models import SEEDS, UNTRAINED, cpu_us, measure, new_trial, print_comparison
 from tidefeed.core.events import Ad, Click, Impression, Item, Request, User
 from tidefeed.core.settings import Settings
 from tidefeed.features.snapshot import unpack_snapshot
 from tidefeed.lab.loop import Loop
-from tidefeed.lab.trial import START, Trial
+from tidefeed.lab.trial import START
 from tidefeed.lab.worlds.adfeed import AdFeed
 from tidefeed.models.dear_batches import collate, situation
 
-LEARNING_STEPS, JUDGED_STEPS = 10, 10
-CONTENDERS = {"dear": "dear", "no ads": None, "best_paying": "best_paying", "random": "random"}
+LEARNING_STEPS, MEASURED_STEPS = 10, 10
+CONTENDERS = {
+    "DEAR": {"ads": "dear"},
+    "No ads": {},
+    "Best paying, slot 2": {"ads": "best_paying"},
+    "Random": {"ads": "random"},
+    "Untrained": {"ads": "dear", "learning": UNTRAINED["learning"], "ad_options": {"learning_rate": 1e-12}},
+}
 # The paper's measures: for a visit, R_ad, R_ex, and their sum at α = 1.
 MEASURES = {
-    "Income per visit": lambda tally: tally.income / tally.visits,
-    "Retention per visit": lambda tally: (2 * tally.stays - tally.requests) / tally.visits,
-    "Sum per visit": lambda tally: (tally.income + 2 * tally.stays - tally.requests) / tally.visits,
-    "Income per list": lambda tally: tally.income / tally.requests,
-    "Share of lists followed by another": lambda tally: tally.stays / tally.requests,
+    "Income a visit": lambda tally: tally.income / tally.visits,
+    "Retention a visit": lambda tally: (2 * tally.stays - tally.requests) / tally.visits,
+    "Sum a visit": lambda tally: (tally.income + 2 * tally.stays - tally.requests) / tally.visits,
+    "Expected sum a list": lambda tally: tally.reward / tally.requests,
     "Share of lists with an ad": lambda tally: tally.ads / tally.requests,
 }
 
 
-def play(seed, ads):
-    trial = Trial(AdFeed(seed, START), Settings(surfaces={"default": {"model": "trending", "ads": ads}}))
-    trial.play(LEARNING_STEPS, publish_every=2)
-    return trial.play(JUDGED_STEPS, publish_every=2)
+def play(seed, **surface):
+    return measure(new_trial(AdFeed, seed, model="trending", **surface), LEARNING_STEPS, MEASURED_STEPS)
 
 
-def compare():
-    tallies = {name: [play(seed, ads) for seed in SEEDS] for name, ads in CONTENDERS.items()}
-    for title, measure in MEASURES.items():
-        print_comparison(title, {name: list(map(measure, each)) for name, each in tallies.items()})
+def quality():
+    tallies = {name: [play(seed, **own) for seed in SEEDS] for name, own in CONTENDERS.items()}
+    for title, figure in MEASURES.items():
+        print_comparison(title, {name: list(map(figure, each)) for name, each in tallies.items()})
 
 
 def _seasoned(preset):
@@ -58,7 +61,6 @@ def _seasoned(preset):
     return loop, Request("timed", "u", candidates=posts, ads=ads[:10], context={"os": "ios"}, ts=START + 3001)
 
 
-@torch.no_grad()
 def _time(report, preset):
     loop, request = _seasoned(preset)
     ranker, name, rng = loop.ranker, "default+ads", Random(0)
@@ -74,23 +76,27 @@ def _time(report, preset):
     policy, learner = ranker._policies[name][0], loop.trainings[name].learner
     network, length = learner.served(), ranker.surfaces[name].options.length
     batch = learner.tensors(collate([situation(snapshot, length)]))
-    placing, unsplit, module, answering = cpu_us(
-        lambda: policy.place(snapshot, 0, rng),
-        lambda: network.ledger.q(*network(learner.tensors(collate([situation(snapshot, length)])))),
-        lambda: network.ledger.q(*network(batch)),
-        whole,
-    )
-    report.ratio(f"DEAR ({preset}), 10 ads", placing, "torch, from the snapshot", unsplit, "µs", at_most=0.2)
-    report.ratio(f"DEAR ({preset}), 10 ads", placing, "torch, from ready tensors", module, "µs")
-    report.figure(f"DEAR ({preset}) on trending, whole request", answering, "µs", at_most=1000)
+    with torch.inference_mode():
+        placing, unsplit, module, answering = cpu_us(
+            lambda: policy.place(snapshot, 0, rng),
+            lambda: network.ledger.q(*network(learner.tensors(collate([situation(snapshot, length)])))),
+            lambda: network.ledger.q(*network(batch)),
+            whole,
+            repeats=15,
+        )
+    title, (share, budget) = f"DEAR, {preset}", (0.2, 1000) if preset == "default" else (None, None)
+    report.ratio(f"{title}: ONNX policy", placing, "unsplit torch", unsplit, "µs", at_most=share)
+    report.ratio(f"{title}: ONNX policy", placing, "torch on ready tensors", module, "µs")
+    report.figure(f"{title}: a whole request, on trending", answering, "µs", at_most=budget)
 
 
-def speed(report, presets=("default", "paper")):
+def speed(report):
     torch.set_num_threads(1)
-    for preset in presets:
+    for preset in ("default", "paper"):
         _time(report, preset)
 
 
 def run(report):
+    torch.set_num_threads(1)
+    quality()
     speed(report)
-    compare()

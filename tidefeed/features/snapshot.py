@@ -5,7 +5,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidefeed.core.codec import Array, Decoder, encode
-from tidefeed.core.events import Features
+from tidefeed.core.events import DEFAULT_SURFACE, Features
 from tidefeed.core.records import Step
 from tidefeed.core.settings import ActivenessSettings
 from tidefeed.features.cards import Card, pack_card
@@ -134,7 +134,7 @@ def observe(
     ts: float,
     at: float,
     view: View = PLAIN,
-    surface: str = "",
+    surface: str = DEFAULT_SURFACE,
 ) -> Snapshot:
     """The candidates in `rows` as a request made at `ts`, which arrived at `at`, may know them."""
     clicks, seen = profile.clicks.before(ts), profile.shown.before(ts)

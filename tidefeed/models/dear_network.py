@@ -20,7 +20,8 @@ from tidefeed.serving.dear import DearOptions
 _TASTE = 8  # a token's row is its own effect on each head, and then this many factors
 _ROW = HEADS + _TASTE
 _GAIN = 3.0
-_FACTS = CROSS_WIDTH + WINDOWS + 2
+_PRICE = 3  # the income from a click, its log against the typical one, and whether it is a guess
+_FACTS = CROSS_WIDTH + WINDOWS + _PRICE - 1
 _PRIOR_CLICKS = 3  # an ad's own record counts for half once it should have had this many
 _PACES = (1.0, 0.3, 1.0, 0.3)  # of each head. Worth and the future differ little between ads, and are noisy.
 
@@ -76,25 +77,27 @@ class Shortcuts(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.from_mood = Output(MOOD_WIDTH, HEADS)
-        self.by_ad = Output(_FACTS + MOOD_WIDTH, HEADS)
+        self.by_ad, self.by_mood = Output(_FACTS, HEADS), Output(MOOD_WIDTH, HEADS)
         self.by_shape = nn.Parameter(torch.zeros(HEADS, 3))
         self.by_neighbour = nn.Parameter(torch.zeros(HEADS, 1))
-        record, tastes = torch.zeros(_FACTS + MOOD_WIDTH, HEADS), torch.zeros(_TASTE, HEADS)
+        record, tastes = torch.zeros(_FACTS, HEADS), torch.zeros(_ROW, HEADS)
         record[:WINDOWS, PAID] = 0.7 / WINDOWS
-        tastes[:-2, PAID] = tastes[-2:, STAY] = 1
+        tastes[HEADS:-2, PAID] = tastes[-2:, STAY] = 1
         self.record, self.tastes = nn.Buffer(record), nn.Buffer(tastes)
         self.harmful = nn.Buffer(torch.eye(HEADS)[:, [STAY]])
 
     def value(self, user: Tensor, mood: Tensor) -> Tensor:
         return user[:, :HEADS] + self.from_mood(mood)
 
-    def advantage(self, user: Tensor, ad: Tensor, facts: Tensor, beside: Tensor, basis: Tensor) -> Tensor:
+    def advantage(
+        self, user: Tensor, mood: Tensor, ad: Tensor, facts: Tensor, beside: Tensor, basis: Tensor
+    ) -> Tensor:
         """[n, HEADS, L + 2], 0 at location 0.
 
-        The effect on staying is a harm, whose causes compound: a quiet ad may then go first, where a loud one
-        may not, and noise cannot make an ad look as if it kept readers. The towers can still find one that does.
+        The effect on staying is a harm, whose causes compound: a quiet ad may then go first, where a loud
+        one may not, and noise cannot make an ad look as if it kept readers. Only the towers can say so.
         """
-        own = ad[:, :HEADS] + (user[:, HEADS:] * ad[:, HEADS:]) @ self.tastes
+        own = ad[:, :HEADS] + (user * ad) @ self.tastes + self.by_mood(mood)
         own = own + facts @ (self.by_ad.weight.T + self.record)
         sums = own[:, :, None] + (self.by_shape * _GAIN) @ basis[:3] + self.by_neighbour * beside[:, None]
         return (sums - self.harmful * (sums + softplus(2 * sums - 1))) * basis[0]
@@ -136,12 +139,16 @@ class DearNetwork(nn.Module):
         return rows.sum(0) / tokens.clamp(max=1).float().sum(0).clamp(min=1).sqrt()[:, None]
 
     def items(self, item_tokens: Tensor, item_vectors: Tensor, item_values: Tensor) -> Tensor:
-        """[n, 1 + _ROW + width]: the stated value, the tokens' rows summed, and the item's vector."""
+        """[n, _PRICE + _ROW + width]: what a click is worth, the tokens' rows summed, and the vector."""
         tokens = item_tokens.T
         rows = self.embed(tokens) * _GAIN  # [t, n, _ROW]
         named, bag = rows[:PROPERTIES], self._bag(rows[PROPERTIES:], tokens[PROPERTIES:])
         vectors = self.from_card(torch.cat([named.transpose(0, 1).flatten(1), bag, item_vectors], 1))
-        return torch.cat([item_values, named.sum(0) + bag, vectors], 1)
+        unknown, typical = 1 - item_values.sign(), self.ledger.typical
+        worth = item_values + unknown * typical
+        return torch.cat(
+            [worth, (worth / typical).log().clamp(-3, 3) / 2, unknown, named.sum(0) + bag, vectors], 1
+        )
 
     def state(self, vectors: Tensor, user: Tensor, feed: Mapping[str, Tensor]) -> Tensor:
         parts = [
@@ -163,29 +170,32 @@ class DearNetwork(nn.Module):
 
         The first b rows are for the zero ad. `feed["owner"]` gives each row's state.
         """
-        owner, vectors = feed["owner"], items[:, 1 + _ROW :]
-        user = self._bag(self.embed(feed["tokens"]) * _GAIN, feed["tokens"])
-        state, count = self.state(vectors, user, feed), user.shape[0]
-        stated, rows, ads = items[feed["ads"]].split([1, _ROW, vectors.shape[1]], 1)
+        count, vectors = len(feed["mood"]), items[:, _PRICE + _ROW :]
+
+        def spread(states: Tensor, first: int = 0) -> Tensor:
+            """A row for each of the output's, from `first` on. A lone state is left to broadcast."""
+            return states if count == 1 else states[feed["owner"][first:]]
+
+        def after_no_ad(ads: Tensor, *shape: int) -> Tensor:
+            return torch.cat([torch.zeros(count, *shape, device=ads.device), ads])
+
+        user = self._bag(self.embed(feed["tokens"]), feed["tokens"]) * _GAIN
+        state = self.state(vectors, user, feed)
+        worth, price, rows, ads = items[feed["ads"]].split([1, _PRICE - 1, _ROW, self.from_ad.in_features], 1)
         clicks, shown = feed["counts"].split(WINDOWS, 1)
-        rate, typical = self.ledger.rate, self.ledger.typical
-        known = stated.sign()
-        worth = stated + (1 - known) * typical
-        record = ((clicks + _PRIOR_CLICKS) / (shown * rate + _PRIOR_CLICKS)).log()
-        facts = torch.cat([record, (worth / typical).log().clamp(-3, 3) / 2, 1 - known, feed["crosses"]], 1)
-        from_ad = self.from_ad(ads + self.from_facts(facts))
-        from_state = self.from_state(state)
-        heads = self._advantages(from_state[owner] + torch.cat([torch.zeros_like(from_state), from_ad]))
+        record = ((clicks + _PRIOR_CLICKS) / (shown * self.ledger.rate + _PRIOR_CLICKS)).log()
+        facts = torch.cat([record, price, feed["crosses"]], 1)
+        from_ad = after_no_ad(self.from_ad(ads + self.from_facts(facts)), self.from_ad.out_features)
+        heads = self._advantages(spread(self.from_state(state)) + from_ad)
         if self.value is not None:
-            heads = anchor(self.value(state)[owner, :, None], heads[:count, :, :1][owner], heads)
+            heads = anchor(spread(self.value(state))[..., None], spread(heads[:count, :, :1]), heads)
         if self.shortcuts is not None:
-            theirs, idle = owner[count:], self.shortcuts.value(user, feed["mood"])
-            facts = torch.cat([facts, feed["mood"][theirs]], 1)
-            gains = self.shortcuts.advantage(user[theirs], rows, facts, feed["beside"], self.basis)
-            heads = (
-                heads + idle[owner, :, None] + torch.cat([torch.zeros_like(heads[:count]), gains])
-            ) * self.paces
-        return heads, torch.cat([torch.zeros_like(user[:, :1]), worth])
+            idle = spread(self.shortcuts.value(user, feed["mood"]))[..., None]
+            gains = self.shortcuts.advantage(
+                spread(user, count), spread(feed["mood"], count), rows, facts, feed["beside"], self.basis
+            )
+            heads = (heads + idle + after_no_ad(gains, HEADS, len(self.basis[0]))) * self.paces
+        return heads, after_no_ad(worth, 1)
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         items = self.items(batch["item_tokens"], batch["item_vectors"], batch["item_values"])
@@ -208,5 +218,4 @@ class RequestGraph(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         feed, ledger = dict(zip(self._names, inputs, strict=True)), self.network.ledger
-        feed["owner"] = torch.zeros_like(torch.cat([feed["ads_count"], feed["ads"]]))
         return ledger.q(*self.network.outputs(feed["items"], feed)) * ledger.scale

@@ -109,7 +109,7 @@ class Encoder(nn.Module):
         return attend(states, self.attention(states), (times >= first) & (times <= counts))
 
     def forward(self, table: Tensor, feed: Feed, *, deep: bool = True) -> Tensor:
-        """[b, width], from what `embed` made of the table. Unless `deep`, only the user's tokens can learn."""
+        """[b, width], from what `embed` made of the table. Unless `deep`, only the user's tokens learn."""
         with torch.set_grad_enabled(deep and torch.is_grad_enabled()):
             history = self._history(table, feed)
         if self.user is None:

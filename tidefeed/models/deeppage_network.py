@@ -72,7 +72,7 @@ class PageCritic(nn.Module):
 
 
 class SlotCritic(nn.Module):
-    """The reward of one slot, as `link` of: the state's level + taste · item + its merit + the slot's pull."""
+    """A slot's reward, as `link` of: the state's level + taste · item + its merit + the slot's pull."""
 
     def __init__(self, options: DeepPageOptions, width: int) -> None:
         super().__init__()

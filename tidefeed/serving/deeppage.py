@@ -1,6 +1,5 @@
 """DeepPage at serving time: its options, and the mapping of a proto-action to a page of real items."""
 
-from dataclasses import replace
 from random import Random
 from typing import Any, Literal
 
@@ -16,7 +15,7 @@ from tidefeed.features.profile import TRAIL_LENGTH
 from tidefeed.features.sequences import card_arrays
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
-from tidefeed.serving.exploration import draw_greedy
+from tidefeed.serving.exploration import Pool, draw_greedy
 from tidefeed.serving.policy import ListOptions, Order, Slate
 
 _PAPER = {
@@ -82,15 +81,20 @@ class DeepPageOptions(ListOptions):
         return {name: array for name, array in feed.items() if not unread.get(name)}
 
 
-def _plan(values: Array, fill: list[int], order: Order, rng: Random) -> dict[int, int]:
+def _plan(values: Array, fill: list[int], order: Order) -> dict[int, int]:
     """The candidate of each slot, if the slots choose in the order `fill`."""
-    slots = [slot for slot in fill if slot < order.k]
-    pins = {slots.index(slot): pick for slot, pick in order.pins.items()}
-    picks = draw_greedy(values.take(slots, 0), replace(order, pins=pins), 0, rng).picks
-    if len(picks) == order.k:
-        return dict(zip(slots, picks, strict=True))
-    # A cap has left the page short. Its gap must be at the end, and pins close up, so the rows go in turn.
-    return {}
+    free, plan = values.T.copy(), dict(order.pins)  # [n, slots]
+    pool = Pool(len(free), order)
+    taken = list(pool.barred)
+    for slot in fill:
+        if slot < order.k and slot not in plan:
+            if len(pool.barred) == len(free):
+                return {}  # a cap has left the page short, and its gap must be at the end, so rows go in turn
+            for pick in taken:
+                free[pick] = -np.inf
+            plan[slot] = best = int(free[:, slot].argmax())
+            taken = [best, *pool.take(best)]
+    return plan
 
 
 def lay_out(values: Array, fill: list[int], order: Order, uniform: float, rng: Random) -> Slate:
@@ -100,13 +104,13 @@ def lay_out(values: Array, fill: list[int], order: Order, uniform: float, rng: R
     then drawn in reading order, with each slot preferring its own planned item and avoiding the others'.
     """
     values = values[: order.k]
-    if fill == sorted(fill) or not (plan := _plan(values, fill, order, rng)):
+    if fill == sorted(fill) or not (plan := _plan(values, fill, order)):
         return draw_greedy(values, order, uniform, rng)
-    picks, wishes = list(plan.values()), values.copy()
+    (slots, picks), wishes = np.array([list(plan), list(plan.values())]), values.copy()
     wishes[:, picks] = -np.inf
-    wishes[list(plan), picks] = np.inf
+    wishes[slots, picks] = np.inf
     slate = draw_greedy(wishes, order, uniform, rng)
-    slate.scores = values[range(order.k), slate.picks].tolist()
+    slate.scores = [values.item(slot, pick) for slot, pick in enumerate(slate.picks)]
     return slate
 
 
