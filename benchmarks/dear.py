@@ -15,12 +15,13 @@ from tidefeed.lab.trial import START
 from tidefeed.lab.worlds.adfeed import AdFeed
 from tidefeed.models.dear_batches import collate, situation
 
-LEARNING_STEPS, MEASURED_STEPS = 10, 10
+LEARNING_STEPS, MEASURED_STEPS = 20, 10  # about 150 lists each
 CONTENDERS = {
     "DEAR": {"ads": "dear"},
     "No ads": {},
     "Best paying, slot 2": {"ads": "best_paying"},
     "Random": {"ads": "random"},
+    "DEAR, paper": {"ads": "dear", "ad_options": {"preset": "paper"}},
     "Untrained": {"ads": "dear", "learning": UNTRAINED["learning"], "ad_options": {"learning_rate": 1e-12}},
 }
 # The paper's measures: for a visit, R_ad, R_ex, and their sum at α = 1.

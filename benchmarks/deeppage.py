@@ -15,7 +15,7 @@ from tidefeed.core.events import Impression, Request, User
 from tidefeed.features.deeppage import collate_pages, encode_page, encode_records
 from tidefeed.lab.worlds.storefront import GRID, Storefront
 
-LEARNING_STEPS, MEASURED_STEPS = 10, 10
+LEARNING_STEPS, MEASURED_STEPS = 10, 10  # about 105 pages each
 CONTENDERS = {
     "DeepPage": {},
     "DeepPage, row by row": {"fill": "rows"},

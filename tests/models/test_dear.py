@@ -224,5 +224,5 @@ def test_it_beats_random_ads_in_its_world_and_keeps_more_readers(request):
         trial.play(10, publish_every=2)
         tallies.append(trial.play(6, publish_every=2))
     dear, rule = tallies
-    assert dear.reward / dear.requests > 1.15 * rule.reward / rule.requests
+    assert dear.reward / dear.visits > 1.15 * rule.reward / rule.visits
     assert dear.stays / dear.requests > rule.stays / rule.requests

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from tests.support.offline import LIKES, SHELF, T0, new_loop, stock, visit
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.events import Click, Impression, Request, User
-from tidefeed.core.settings import LearningSettings
+from tidefeed.core.settings import LearningSettings, Settings
 from tidefeed.export.bundles import Exporter
 from tidefeed.features.deeppage import collate_pages, encode_page
 from tidefeed.features.snapshot import shown
+from tidefeed.lab.trial import START, Trial
+from tidefeed.lab.worlds.storefront import Storefront
 from tidefeed.models.deeppage import DeepPageLearner, alignment, bellman_errors
 from tidefeed.models.deeppage_encoder import attend
 from tidefeed.models.deeppage_network import Batch, cosines
@@ -212,3 +214,15 @@ def test_it_learns_which_slot_is_looked_at(lessons):
 def test_a_bad_option_is_refused_by_name(options):
     with pytest.raises(TidefeedError, match=next(iter(options))):
         new_loop(model="deeppage", **options)
+
+
+def test_it_beats_trending_in_its_world(request):
+    if not request.config.getoption("--long"):
+        pytest.skip("trains on 1,700 pages; run with --long")
+    rewards = []
+    for model in ("deeppage", "trending"):
+        trial = Trial(Storefront(7, START), Settings(surfaces={"default": {"model": model, "grid": (5, 2)}}))
+        trial.play(8, publish_every=2)
+        tally = trial.play(8, publish_every=2)
+        rewards.append(tally.reward / tally.requests)
+    assert rewards[0] > 1.1 * rewards[1]

@@ -46,7 +46,7 @@ class _Show:
     def __init__(self, model: str, stage: Stage, driver: Driver, worlds: dict[str, World]) -> None:
         self._model, self._stage, self._driver, self._worlds = model, stage, driver, worlds
         self._history = [{name: Tally() for name in worlds}]
-        self._measure = "click rate" if stage.by_click_rate else "reward a list"
+        self._measure = stage.label
 
     def _since(self, step: int) -> dict[str, float]:
         now, then = self._history[-1], self._history[step]
