@@ -12,6 +12,7 @@ from tests.support.stage import POSTS, Stage
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.events import Ad, Item, Request, User
 from tidefeed.core.settings import LearningSettings, Settings
+from tidefeed.export.gate import clearly_worse
 from tidefeed.features.snapshot import unpack_snapshot
 from tidefeed.lab.trial import START, Trial
 from tidefeed.lab.worlds.adfeed import AdFeed
@@ -190,6 +191,28 @@ def test_what_a_click_really_brings_outweighs_the_stated_value(small):
     heads, _ = learner.online(learner.tensors(collate([example.now for example in batch])))
     factors = heads[range(16, 32), 1, [example.location for example in batch]].exp()
     assert factors.tolist() == pytest.approx([example.income for example in batch], rel=0.35)
+
+
+@pytest.mark.parametrize("factored", [True, False])
+def test_the_gate_minds_a_wild_network_but_not_one_whose_values_have_all_grown(small, factored):
+    learner = DearLearner(DearOptions(length=6, factored=factored), LearningSettings())
+    batch = [learner.example(lesson) for lesson in small[2] if lesson.left is not None][:60]
+    for _ in range(3):
+        learner.step(batch)
+
+    def misfit(change):
+        hook = learner.average.register_forward_hook(lambda _, __, found: (change(found[0]), found[1]))
+        losses = learner.misfit(learner.average, batch).numpy()
+        hook.remove()
+        return losses
+
+    def grown(heads):
+        heads[:, -1] += 5  # the future's head, or the only one
+        return heads
+
+    rng, before = torch.Generator().manual_seed(0), misfit(lambda heads: heads)
+    np.testing.assert_allclose(misfit(grown), before, atol=1e-4)
+    assert clearly_worse(misfit(lambda heads: 100 * torch.randn(heads.shape, generator=rng)), before)
 
 
 def test_a_next_list_does_not_count_as_a_stay_until_leaving_would_have_shown(small):

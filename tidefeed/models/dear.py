@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
+from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss, softplus
 
 from tidefeed.core.records import Transition
 from tidefeed.core.settings import LearningSettings
@@ -106,26 +106,29 @@ class DearLearner(Learner[DearNetwork, Example]):
         )
 
     @torch.no_grad()
-    def future(self, network: DearNetwork, batch: Sequence[Example]) -> Tensor:
+    def future(self, batch: Sequence[Example]) -> Tensor:
         """[b] max Q of the next state, NaN where there is none."""
         values = torch.full((len(batch),), math.nan, device=self.device)
         known = {row: example.after for row, example in enumerate(batch) if example.after}
         if known and self._options.gamma and self.steps:  # before a step, the unit of income is not known
             after = self.tensors(collate(list(known.values())))
-            best = best_values(network.ledger.q(*network(after)), after["owner"], after["last"])
+            best = best_values(self.target.ledger.q(*self.target(after)), after["owner"], after["last"])
             values[list(known)] = best.clamp(-_MOST_RETURN, _MOST_RETURN)
         return values
 
-    def errors(self, network: DearNetwork, batch: Sequence[Example], future: Tensor) -> Tensor:
-        """[b] each list's loss."""
-        options, ledger = self._options, network.ledger
+    def _taken(self, network: DearNetwork, batch: Sequence[Example]) -> tuple[Tensor, Tensor, Tensor]:
+        """Of the action that each list took: heads [b, heads], worth [b], and labels [3, b]."""
         labels = np.array([(each.location, each.income, each.stayed) for each in batch], np.float32)
         placed = labels[:, 0] > 0
         rows = np.where(placed, len(batch) + placed.cumsum() - 1, np.arange(len(batch)))
         feed = self.tensors(collate([example.now for example in batch]) | {"labels": labels, "rows": rows})
-        locations, income, stayed = feed["labels"].T
-        heads, worth = network(feed)
-        heads, worth = heads[feed["rows"], :, locations.long()], worth[feed["rows"], 0]  # [b, heads], [b]
+        (heads, worth), taken = network(feed), feed["rows"]
+        return heads[taken, :, feed["labels"][:, 0].long()], worth[taken, 0], feed["labels"].T
+
+    def errors(self, network: DearNetwork, batch: Sequence[Example], future: Tensor) -> Tensor:
+        """[b] each list's loss."""
+        options, ledger = self._options, network.ledger
+        heads, worth, (locations, income, stayed) = self._taken(network, batch)
         known, followed = ~stayed.isnan(), ~future.isnan()
         stayed, future = stayed.nan_to_num(), future.nan_to_num()
         if not options.factored:
@@ -142,7 +145,7 @@ class DearLearner(Learner[DearNetwork, Example]):
         )
 
     def step(self, examples: Sequence[Example]) -> float:
-        ledger, future = self.online.ledger, self.future(self.target, examples)
+        ledger, future = self.online.ledger, self.future(examples)
         ledger.count(
             [each.income for each in examples if each.location],
             [each.stated for each in examples if each.stated],
@@ -155,7 +158,15 @@ class DearLearner(Learner[DearNetwork, Example]):
         return self.descend(self.errors(self.online, examples, future).mean())
 
     def misfit(self, network: DearNetwork, examples: Sequence[Example]) -> Tensor:
-        return self.errors(network, examples, self.future(network, examples))
+        """It leaves the future out: an error against its own values grows as a network learns how large they
+        are, and the gate would keep the first version for ever."""
+        if self._options.factored:
+            return self.errors(network, examples, torch.full((len(examples),), math.nan, device=self.device))
+        # One head is no forecast of this list's reward, but it should be greater where that was.
+        q, _, (_, income, stayed) = self._taken(network, examples)
+        ledger = self.online.ledger
+        rewards = reward(income, stayed, ledger.alpha, self._options.leave_reward) / ledger.scale
+        return softplus(-(q[:, 0] - q.mean()) * (rewards - rewards.nanmean()).nan_to_num())
 
     def graphs(self, example: Example) -> Graphs:
         network, probe = self.served(), (example.after or example.now).with_an_ad()
