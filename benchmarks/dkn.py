@@ -89,11 +89,12 @@ def auc_and_f1(labels, chances):
 
 
 def sample(path):
+    models = [f"--model=dkn{options}" for options in ("", ":knowledge=none")]
     with tempfile.TemporaryDirectory() as folder:
         events, scores = Path(folder, "events.jsonl"), Path(folder, "scores.jsonl")
         for command in (
             ["convert", "dkn", path, "-o", events],
-            ["evaluate", events, "--model", "dkn", "--test-from", str(TEST_FROM), "--scores", scores],
+            ["evaluate", events, *models, "--test-from", str(TEST_FROM), "--scores", scores],
         ):
             subprocess.run([sys.executable, "-m", "tidefeed", *command], check=True)
         log, answers = (list(map(json.loads, each.read_bytes().splitlines())) for each in (events, scores))

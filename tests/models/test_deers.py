@@ -3,11 +3,13 @@ import pytest
 import torch
 from msgspec.structs import replace
 
+from benchmarks.deers import play
+from benchmarks.models import UNTRAINED
 from tests.support.offline import SHELF, T0, new_loop, stock, visit
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.events import Click, Request
 from tidefeed.export.bundles import Exporter
-from tidefeed.features.deers import advanced, encode
+from tidefeed.features.deers import HORIZONS, advanced, encode
 from tidefeed.features.snapshot import shown
 from tidefeed.models.deers import pairwise
 from tidefeed.models.deers_network import Concatenation, collate
@@ -149,10 +151,8 @@ def test_each_variant_trains_exports_and_serves_what_torch_computes(lessons, opt
 
 
 def test_deers_r_asks_the_stream_for_no_competitors():
-    assert (DeersOptions(variant="DEERS-r").alpha, DeersOptions(variant="DEERS-r").view.competitors) == (
-        0,
-        False,
-    )
+    options = DeersOptions(variant="DEERS-r")
+    assert (options.alpha, options.view.competitors) == (0, False)
 
 
 def test_item_vectors_move_with_clicks_and_not_with_q(lessons):
@@ -162,6 +162,33 @@ def test_item_vectors_move_with_clicks_and_not_with_q(lessons):
     assert torch.equal(learner.online.vectors.table, before)
     learner.step(examples)
     assert not torch.equal(learner.online.vectors.table, before)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_likeness_to_the_past_is_heard_only_from_vectors_that_the_labels_cannot_move(lessons, given):
+    learner = learner_of()
+    batch = learner.tensors(collate([encode(shown(lessons[2].step), 10)]))
+    batch["item_vectors"][:, 0] = given
+    learner.online(batch)[0].sum().backward()
+    for tower in learner.online.towers:
+        assert tower.from_action.weight.grad[:, -HORIZONS:].any() == given
+
+
+@pytest.mark.parametrize("stepwise", [False, True])
+def test_training_goes_on_from_a_checkpoint_after_stepwise_is_changed(lessons, stepwise):
+    before, after = learner_of(stepwise=not stepwise), learner_of(stepwise=stepwise)
+    before.step([before.example(each) for each in lessons])
+    after.load(before.state())
+    assert np.isfinite(after.step([after.example(each) for each in lessons]))
+    assert after.steps == 2
+
+
+def test_in_the_shop_it_beats_trending_and_its_untrained_self(request):
+    if not request.config.getoption("--long"):
+        pytest.skip("plays 3,000 lists three times; run with --long")
+    tallies = play(0), play(0, model="trending"), play(0, **UNTRAINED)
+    ours, *others = (tally.clicks / tally.requests for tally in tallies)
+    assert ours > 1.2 * max(others)
 
 
 @pytest.mark.parametrize("options", [{"gamma": 1}, {"length": 51}, {"variant": "p"}, {"widths": [8, 8]}])

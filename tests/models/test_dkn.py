@@ -142,6 +142,11 @@ def test_weights_are_never_paired_with_another_graph(graph):
         changed.learner.load(saved.learner.state())
 
 
+def test_weights_are_not_kept_when_the_transform_is_taken_away():
+    before, after = (new_loop(model="dkn", transform=each).trainings["default"] for each in ("tanh", "none"))
+    assert not after.fits(before.save())
+
+
 def test_a_large_graph_adds_nothing_to_a_checkpoint(tmp_path):
     graphs = (write_graph(tmp_path / str(count), entities=count) for count in (4, 20_000))
     small, large = (new_loop(model="dkn", graph=each).trainings["default"].save() for each in graphs)

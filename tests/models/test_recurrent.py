@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tidefeed.export.bundles import Exporter
-from tidefeed.features.sequences import alone, pad
+from tidefeed.features.sequences import pad
 from tidefeed.models.learner import Traceable
 from tidefeed.models.recurrent import MaskedGru
 from tidefeed.serving.bundle import Session
@@ -37,7 +37,8 @@ def test_padding_leaves_a_state_untouched_and_an_empty_history_is_zero(gru):
 def test_it_exports_as_one_gru_node_for_any_length(gru):
     def feed(length):
         vectors = np.random.default_rng(length).normal(size=(length, 3)).astype(np.float32)
-        return dict(zip(("steps", "lengths"), alone(vectors), strict=True))
+        rows, lengths = pad([range(1, len(vectors) + 1)])
+        return {"steps": np.pad(vectors, ((1, 0), (0, 0)))[rows], "lengths": lengths}
 
     bundle = Exporter().export({"gru": Traceable(gru, feed(2), {"steps": [0]})}, {})
     nodes = onnx.load_from_string(bundle.graphs["gru"].onnx).graph.node

@@ -1,6 +1,6 @@
 """Cards and sequences of them as arrays, for the models that read a user's past in order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -31,8 +31,11 @@ class Deck:
     def __init__(self) -> None:
         self._rows: dict[bytes, int] = {}
 
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._rows)
+
     def rows(self, cards: Iterable[bytes]) -> list[int]:
-        """Where these cards will be in `arrays()`."""
+        """Where these cards are in the deck."""
         rows = self._rows
         return [rows.setdefault(card, len(rows)) for card in cards]
 
@@ -51,12 +54,6 @@ def pad(sequences: Sequence[Sequence[int]]) -> tuple[Array, Array]:
 def mask(lengths: Array, longest: int) -> Array:
     """[longest, b] True where a padded sequence has an entry."""
     return np.arange(longest)[:, None] < lengths
-
-
-def alone(vectors: Array) -> tuple[Array, Array]:
-    """One sequence [t, width] as a batch of one: [at least 1, 1, width], and its length [1]."""
-    steps = vectors[:, None] if len(vectors) else np.zeros((1, 1, vectors.shape[1]), np.float32)
-    return steps, np.array([len(vectors)], np.int64)
 
 
 def click_pairs(snapshot: Snapshot, rewards: Sequence[float]) -> list[Pair]:

@@ -2,8 +2,8 @@
 
     Q(s₊, s₋, a) = MLP([MLP₊([GRU₊(s₊); a]); MLP₋([GRU₋(s₋); a])])
 
-A tower's first layer is a sum over its inputs, so the part that depends only on the item can be computed apart
-and cached. It is the same function as one wide layer.
+A tower's first layer is a sum over its inputs, so the part that depends only on the item can be computed
+apart and cached. It is the same function as one wide layer.
 """
 
 from collections.abc import Sequence
@@ -74,23 +74,23 @@ class DeersNetwork(nn.Module):
         if self.side:
             self.embed = nn.Embedding(VOCABULARY // 2, _EMBEDDING, padding_idx=0)  # item ids have no rows
             nn.init.normal_(self.embed.weight[1:], 0, 0.01)
-        if not self.stepwise:
-            self.outlook = nn.Linear(sum(tower.state_width for tower in self.towers), 1)
-            self.edge = nn.Linear(options.widths[3] + 1, 1, bias=False)
-            for weight in (*self.outlook.parameters(), self.edge.weight):
-                nn.init.zeros_(weight)
-            self.slot_drops = nn.Parameter(torch.zeros(_SLOTS - 1))
+        # `stepwise` leaves the rest unused. They exist anyway, so that a checkpoint survives that setting.
+        self.outlook = nn.Linear(sum(tower.state_width for tower in self.towers), 1)
+        self.edge = nn.Linear(options.widths[3] + 1, 1, bias=False)
+        for weight in (*self.outlook.parameters(), self.edge.weight):
+            nn.init.zeros_(weight)
+        self.slot_drops = nn.Parameter(torch.zeros(_SLOTS - 1))
 
     def _bag(self, tokens: Tensor) -> Tensor:
         """[t, b] → [b, embedding]"""
         return self.embed(tokens).sum(0) * _GAIN / (tokens.clamp(max=1).float().sum(0) + 1).sqrt()[:, None]
 
     def items(self, item_tokens: Tensor, item_vectors: Tensor) -> Tensor:
-        """[n, VECTOR + the towers' first widths]: each item's vector, and its part in their first layers."""
+        """[n, ...] each item's vector, the team's own or zeros, and its part in each tower's first layer."""
         known = vectors = self.vectors(item_tokens, item_vectors)
         if self.side:
             known = torch.cat([vectors, self._bag(item_tokens[:, 1:].T)], 1)
-        return torch.cat([vectors, *(tower.from_item(known) for tower in self.towers)], 1)
+        return torch.cat([vectors, item_vectors, *(tower.from_item(known) for tower in self.towers)], 1)
 
     def heads(self, feed: dict[str, Tensor], owner: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Two of [n]. `owner` gives each candidate's state; without it there is one state."""
@@ -99,7 +99,8 @@ class DeersNetwork(nn.Module):
             return states if owner is None else states[owner]
 
         history, lengths = feed["history"], feed["lengths"]  # [STREAMS, t, b, VECTOR], [STREAMS, b]
-        vectors, *parts = feed["items"].split([VECTOR, *(t.from_item.out_features for t in self.towers)], 1)
+        widths = [tower.from_item.out_features for tower in self.towers]
+        _, given, *parts = feed["items"].split([VECTOR, VECTOR, *widths], 1)
         user, steps = [], history
         if self.side:
             user, recency = [self._bag(feed["tokens"])], feed["recency"]  # [STREAMS, b, HORIZONS, t]
@@ -114,7 +115,7 @@ class DeersNetwork(nn.Module):
             if self.side:
                 action = [feed["standing"]]
                 for s in tower.streams:
-                    action += [feed["matches"][s], _likeness(vectors, means[s], owner)]
+                    action += [feed["matches"][s], _likeness(given, means[s], owner)]
                 first = torch.addmm(first, torch.cat(action).T, tower.from_action.weight.T)
             outputs.append(tower.tail(first + spread(tower.from_state(states[-1]))))
         joint = self.joint(torch.cat(outputs, 1))
@@ -137,9 +138,13 @@ class DeersNetwork(nn.Module):
         return logs.clamp(-4, 1).exp()[slots.clamp(max=_SLOTS - 1)]
 
 
-def _likeness(vectors: Tensor, means: Tensor, owner: Tensor | None) -> Tensor:
-    """[n, VECTOR] · [b, HORIZONS, VECTOR] → [HORIZONS, n]"""
-    return means[0] @ vectors.T if owner is None else (means[owner] * vectors.detach()[:, None]).sum(2).T
+def _likeness(given: Tensor, means: Tensor, owner: Tensor | None) -> Tensor:
+    """[n, VECTOR] · [b, HORIZONS, VECTOR] → [HORIZONS, n], for the team's own vectors only.
+
+    Skip-gram pulls a clicked item towards the clicks before it, so on a replayed list the likeness of learned
+    vectors would give the label away.
+    """
+    return means[0] @ given.T if owner is None else (means[owner] * given.detach()[:, None]).sum(2).T
 
 
 class ItemGraph(nn.Module):

@@ -21,6 +21,7 @@ from tidefeed.core.records import Transition
 from tidefeed.core.settings import LearningSettings
 from tidefeed.features.drn import encode_request
 from tidefeed.features.knowledge import Knowledge, read_knowledge
+from tidefeed.features.sequences import Deck
 from tidefeed.features.snapshot import Snapshot, shown
 from tidefeed.models.dkn_network import Batch, DknNetwork, ItemGraph, RequestGraph
 from tidefeed.models.learner import Graphs, Learner, Traceable
@@ -62,7 +63,9 @@ class DknLearner(Learner[DknNetwork, Example]):
         super().__init__(lambda: DknNetwork(options, self._reader.knowledge), learning, options.learning_rate)
         self.online.embed.weight.register_post_accumulate_grad_hook(_densify)
         # Saved weights fit only a state with the same names, and these give the weights their meaning.
-        form = options.model_dump_json(include={"knowledge", "attention", "output", "side_inputs"})
+        form = options.model_dump_json(
+            include={"knowledge", "transform", "attention", "output", "side_inputs"}
+        )
         self._seal = f"seal/{sha256(self._knowledge + form.encode()).hexdigest()}"
 
     def inputs(self, snapshot: Snapshot, labels: Array) -> Example:
@@ -77,10 +80,10 @@ class DknLearner(Learner[DknNetwork, Example]):
 
     def collate(self, examples: Sequence[Example]) -> tuple[Batch, Batch]:
         """The batch's distinct cards, and its lists."""
-        deck: dict[bytes, int] = {}
+        deck = Deck()
 
         def rows(cards: Array) -> Array:
-            return np.array([deck.setdefault(card, len(deck)) for card in cards], np.int64)
+            return np.array(deck.rows(cards), np.int64)
 
         lists = {
             "candidates": _stack([rows(each.candidates) for each in examples]),

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class MaskedGru(nn.Module):
-    """Takes what `sequences.pad` or `sequences.alone` gives: time first, with the padding at the end."""
+    """Takes sequences as `sequences.pad` lays them out: time first, with the padding at the end."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()

@@ -73,9 +73,6 @@ class Newsroom(Visitors):
         true = [(f"Q{h}", r, f"Q{t}", 0.95) for n, (h, r, t) in enumerate(self._facts) if n % 10]
         return true + [(f"Q{head}", "works_with", f"Q{tail}", 0.4) for head, tail in self._rumours]
 
-    def names(self) -> list[tuple[str, str]]:
-        return [(f"Q{entity}", name) for entity, name in enumerate(self._names)]
-
     def publish(self) -> list[Event]:
         return [self._write() for _ in range(_STORIES_A_STEP if self.steps else _ARCHIVE)]
 
