@@ -20,10 +20,10 @@ def poison(loop, how):
 
 
 POISONS = {
-    "NaN": lambda network: network.embed.weight[12_345].fill_(math.nan),
+    "NaN": lambda network: network.embed.table.weight[1234].fill_(math.nan),
     "huge": lambda network: network.from_action.weight.mul_(1e4),
     "backwards": lambda network: network.advantage[-1].weight.neg_(),
-    "wiped": lambda network: network.embed.weight.zero_(),
+    "wiped": lambda network: network.embed.table.weight.zero_(),
 }
 
 
@@ -51,7 +51,7 @@ def test_a_bundle_that_does_not_agree_with_torch_is_refused():
     planted_traffic(loop, 1, publish=False)
     surface = loop.ranker.surfaces["default"]
     bundle = Gate(surface, loop.trainings["default"]).release()
-    bundle.tables = {name: table + 0.5 for name, table in bundle.tables.items()}
+    bundle.graphs["main.request"].expected = bundle.graphs["main.request"].expected + 0.01
     with pytest.raises(DamagedError, match="does not agree with torch"):
         surface.new("policy", bundle)
     bundle.graphs["main.item"].onnx = b"not a graph"

@@ -4,7 +4,7 @@ from tidefeed.core.events import Item
 from tidefeed.core.settings import Settings
 from tidefeed.core.times import DAY, HOUR
 from tidefeed.features.catalogue import Catalogue
-from tidefeed.features.drn import encode_request, pad_tokens
+from tidefeed.features.drn import CROSSES, encode_request, pad_tokens
 from tidefeed.features.profile import Profile
 from tidefeed.features.snapshot import observe
 from tidefeed.features.tokens import PROPERTIES, feature_tokens, item_tokens, pack_tokens
@@ -23,7 +23,7 @@ def test_crosses_count_each_property_in_each_of_the_five_windows():
     profile.shown.add(T0 - 2 * HOUR, ["new"])
     rows = catalogue.rows(["new", "unknown"])
     feed = encode_request(observe(catalogue, settings.learning.activeness, profile, {}, rows, T0, T0))
-    crosses = np.expm1(feed["action"][:, : PROPERTIES * 7]).round().reshape(2, PROPERTIES, 7)
+    crosses = np.expm1(feed["action"][:, :CROSSES]).round().reshape(2, PROPERTIES, -1)[..., :7]
     own_id, category, topic, provider = crosses[0, :4].tolist()
     assert category == [1, 2, 3, 4, 6, 0, 1]
     assert provider == [1, 1, 2, 2, 3, 0, 1]

@@ -28,38 +28,39 @@ class Fixed:
     """Stands in for a network, with Q = 0 now and the given values in the next state."""
 
     def __init__(self, *values):
-        self._next = torch.tensor([[value, 0.0] for value in values])
+        self._next = torch.tensor([[0.0, value, 0.0] for value in values])
 
     def __call__(self, batch):
-        return self._next if len(batch["owner"]) == 3 else torch.zeros(1, 2)
+        return self._next if len(batch["owner"]) == 3 else torch.zeros(1, 3)
 
     def attention(self, slots):
         return torch.ones(len(slots))
 
 
-def test_the_double_dqn_target_matches_the_worked_example(lesson):
-    learner = new_loop().trainings["default"].learner
+@pytest.mark.parametrize("click_head", [True, False])
+def test_the_double_dqn_target_matches_the_worked_example(lesson, click_head):
+    learner = new_loop(gamma=0.4, click_head=click_head).trainings["default"].learner
     batch = [learner.example(msgspec.structs.replace(lesson, activeness=0.8))]
-    online, target, mix = Fixed(0.2, 0.7, 0.5), Fixed(0.9, 0.3, 0.6), torch.tensor([1, 0.05])
+    online, target, mix = Fixed(0.2, 0.7, 0.5), Fixed(0.9, 0.3, 0.6), learner.mix
     assert learner.errors(Fixed(0, 0, 0), Fixed(0, 0, 0), batch) @ mix == pytest.approx(1.04, abs=1e-5)
     assert learner.errors(online, target, batch) @ mix == pytest.approx(1.16, abs=1e-5)
     assert learner.errors(target, target, batch) @ mix == pytest.approx(1.40, abs=1e-5)
 
 
 def test_the_target_stays_within_what_rewards_can_add_up_to(lesson):
-    learner = new_loop().trainings["default"].learner
+    learner = new_loop(gamma=0.4).trainings["default"].learner
     future = learner.future(Fixed(1, 0, 0), Fixed(1e6, 0, 0), [learner.example(lesson)])
-    assert future[0, 0] == pytest.approx(0.4 * 5 / 0.6)
+    assert future[0, 1] == pytest.approx(0.4 * 5 / 0.6)
 
 
 def test_a_guessed_next_state_has_the_click_and_leaves_out_the_item_itself():
-    loop = new_loop()
+    loop = new_loop(gamma=0.4)
     visit(loop, "r", "u", T0, ["a", "b", "c"], clicks=lambda item: item == "a")
     learner = loop.trainings["default"].learner
     example = learner.example(loop.advance(T0 + 400, publish=False)[0])
     values = Fixed(0.5, 1, 0.25)
-    assert learner.future(values, values, [example])[:, 0] / 0.4 == pytest.approx([1, 0.5, 1])
-    assert [inputs[0]["bags"][0, 1:].any() for inputs in (example.now, example.after)] == [False, True]
+    assert learner.future(values, values, [example])[:, 1] / 0.4 == pytest.approx([1, 0.5, 1])
+    assert [inputs[0]["bags"][0, 2:].any() for inputs in (example.now, example.after)] == [False, True]
 
 
 def test_the_minor_update_matches_the_worked_example():
@@ -143,12 +144,13 @@ def test_the_trainers_inputs_equal_the_scorers_and_so_does_its_score(monkeypatch
     assert np.count_nonzero(served["bags"][0, -1]) == 50 * PROPERTIES
     for name, array in served.items():
         np.testing.assert_array_equal(example.now[0][name], array)
-    unsplit = learner.average(learner.tensors(collate([example.now]))) @ torch.tensor([1, 0.05])
+    unsplit = learner.average(learner.tensors(collate([example.now]))) @ learner.mix
     assert unsplit.tolist() == pytest.approx([item.score for item in answer.items], abs=1e-5)
 
 
 def test_equal_items_logged_in_different_slots_score_equally():
     loop, rng = new_loop(), random.Random(0)
+    loop.gates["default"].saved.earned = True  # equal items give probation nothing to judge by
     fillers, clicks = [f"f{n}" for n in range(8)], {"high": 0, "low": 0}
     for n in range(12_000):
         ts, shown = T0 + 10 * n, rng.sample(fillers, 4)
@@ -171,6 +173,7 @@ def test_an_item_that_brings_users_back_is_valued_above_one_that_drives_them_awa
     """The day that activeness takes to show is 100 times longer than the replay of recent lists lasts."""
     capacity, per_day = 50, 5000
     loop = new_loop({"recent_lists": capacity, "matured_lists": capacity * 10, "replay_ratio": 2}, beta=beta)
+    loop.gates["default"].saved.earned = True  # every item is clicked, so probation has nothing to judge by
     assert per_day == 100 * capacity
     gap, returns = DAY / per_day, {}
     for n in range(3 * per_day):

@@ -19,7 +19,8 @@ MAX_TAUGHT = 200  # items of one list that reach the trainer
 
 class Snapshot(Struct, gc=False):
     ts: float
-    tokens: bytes  # the user's features and the context
+    tokens: bytes  # the user's features, then the context
+    traits: int  # how many of those tokens are the user's
     activeness: float
     clicks: int  # the trail holds this many clicks, then the items shown; each part is oldest first
     older: tuple[int, int]  # clicks and shown items that have left the trail
@@ -46,6 +47,7 @@ class Snapshot(Struct, gc=False):
         return Snapshot(
             self.ts,
             self.tokens,
+            self.traits,
             self.activeness,
             self.clicks,
             self.older,
@@ -76,7 +78,7 @@ class Snapshot(Struct, gc=False):
 
     def pack(self) -> bytes:
         arrays = [array.tobytes() for array in (self.trail_ages, self.trail, self.ages, self.counts)]
-        state = self.ts, self.tokens, self.activeness, self.clicks, self.older
+        state = self.ts, self.tokens, self.traits, self.activeness, self.clicks, self.older
         past, detail = self.past, None
         if self.item_cards is not None:
             detail = (
@@ -87,25 +89,20 @@ class Snapshot(Struct, gc=False):
                 past.pages,
                 self.listed,
             )
-        return encode((*state, self.item_tokens.tolist(), arrays, detail))
+        return encode((state, self.item_tokens.tolist(), arrays, detail))
 
 
 _Detail = tuple[list[bytes], list[bytes], Array, tuple[int, int, int, int], Array, int]
-_Packed = tuple[float, bytes, float, int, tuple[int, int], list[bytes], list[bytes], _Detail | None]
+_State = tuple[float, bytes, int, float, int, tuple[int, int]]
+_Packed = tuple[_State, list[bytes], list[bytes], _Detail | None]
 _decode = Decoder[_Packed](_Packed)
 
 
 def unpack_snapshot(raw: bytes) -> Snapshot:
-    ts, tokens, activeness, clicks, older, item_tokens, (trail_ages, trail, ages, counts), detail = _decode(
-        raw
-    )
+    state, item_tokens, (trail_ages, trail, ages, counts), detail = _decode(raw)
     properties = b"".join(each[: 2 * PROPERTIES] for each in item_tokens)
     snapshot = Snapshot(
-        ts,
-        tokens,
-        activeness,
-        clicks,
-        older,
+        *state,
         np.frombuffer(trail_ages, np.float32),
         np.frombuffer(trail, np.uint16).reshape(-1, PROPERTIES),
         np.frombuffer(properties, np.uint16).reshape(-1, PROPERTIES),
@@ -143,9 +140,11 @@ def observe(
     undated = profile.history[-room:] if room and described else []
     trail = catalogue.rows(undated + clicks.items + seen.items)
     times = np.array([ts - UNDATED_AGE] * len(undated) + clicks.times + seen.times)
+    traits = profile.traits if described else b""
     snapshot = Snapshot(
         ts,
-        (profile.traits if described else b"") + feature_tokens("context", context),
+        traits + feature_tokens("context", context),
+        len(traits) // 2,
         profile.visits.activeness(ts, rule),
         len(undated) + len(clicks.items),
         (clicks.older, seen.older),

@@ -29,6 +29,7 @@ class Timeline:
         self, settings: Settings, catalogue: Callable[[], Catalogue], views: Mapping[str, View]
     ) -> None:
         self._settings = settings.learning
+        self._positive = [kind for kind, reward in settings.learning.rewards.items() if reward > 0]
         self._sources = clock_sources(settings.kafka.partitions)
         self.progress = Progress()
         self.state = State()
@@ -245,18 +246,11 @@ class Timeline:
                 return False
         elif len(join.clicks) >= MAX_CLICKS:
             return False
-        moved = not known or click.ts < known[0]
         self._show(join, profile, {item: (click.ts, UNPLACED, -1, at)}, click.ts, at)
         if item not in join.shown:
             return False  # the list is full
-        if moved and self._settings.rewards.get(click.kind, 0) > 0:
-            if known:
-                profile.clicks.remove(known[0], item)
-            profile.clicks.add(click.ts, [item])
-            if not join.ignored:
-                self.tally.add([item], click.ts, at, clicked=1)
-                if known:
-                    self.tally.add([item], known[0], at, clicked=-1)
+        if click.kind in self._positive:
+            self._count_positive(join, profile, item, click.ts, at)
         self.progress.totals.clicks += not known
         profile.as_of = max(profile.as_of, at)
         join.clicks[item, click.kind] = reaction
@@ -265,11 +259,24 @@ class Timeline:
         self.assembler.save(join)
         return True
 
+    def _count_positive(self, join: Join, profile: Profile, item: str, ts: float, at: float) -> None:
+        """Once for an item in a list, at its earliest, or a click and a like would give a rate above 1."""
+        earlier = [join.clicks[item, kind][0] for kind in self._positive if (item, kind) in join.clicks]
+        if earlier and min(earlier) <= ts:
+            return
+        if earlier:
+            profile.clicks.remove(min(earlier), item)
+        profile.clicks.add(ts, [item])
+        if not join.ignored:
+            self.tally.add([item], ts, at, clicked=1)
+            if earlier:
+                self.tally.add([item], min(earlier), at, clicked=-1)
+
     def _on_lone_click(self, user: str, profile: Profile, click: Click, at: float) -> bool:
         if not self._first_time(user, repr((click.ts, click.item_id, click.kind)), at):
             return False
         self.progress.totals.clicks += 1
         profile.as_of = max(profile.as_of, at)
-        if self._settings.rewards.get(click.kind, 0) > 0:
+        if click.kind in self._positive:
             profile.clicks.add(click.ts, [click.item_id])
         return True

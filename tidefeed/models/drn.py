@@ -3,14 +3,19 @@
     r = r_click + β · r_active
     y = r + γ · Q(s', argmax_a' Q(s', a'; W); W')
 
-Q is linear in the reward, so it is kept as two heads, Q = Q_click + β · Q_active, under one argmax. A list
-can then teach clicks at once and activeness a day later, without the two targets contradicting each other.
+Q is linear in the reward, so it is kept as three heads under one argmax:
+
+    Q = r_click · P(click) + Q_rest + β · Q_active
+
+A list can then teach clicks at once and activeness a day later, without the two targets contradicting each
+other. P(click) is fitted by log loss, which learns a rare event far better than a squared error does.
 """
 
 import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +27,18 @@ from tidefeed.core.settings import LearningSettings
 from tidefeed.features.drn import encode_request, pad_tokens
 from tidefeed.features.snapshot import Snapshot, shown
 from tidefeed.models.dbgd import Duels, noise, perturb
-from tidefeed.models.drn_network import DrnNetwork, Inputs, ItemGraph, RequestGraph, collate
+from tidefeed.models.drn_network import HEADS, DrnNetwork, Inputs, ItemGraph, RequestGraph, collate
 from tidefeed.models.learner import Graphs, Learner, Traceable
-from tidefeed.models.states import Weights
+from tidefeed.models.states import Weights, prefixed, unprefixed
+from tidefeed.models.vocabulary import Census
 from tidefeed.serving.drn import DrnOptions
 
 _REQUEST_AXES = {"tokens": [1], "bags": [2], "action": [0], "items": [0]}
+_TD_WEIGHT = 0.1  # of the squared errors, beside the log loss
+_DECAY = {"weight_decay": 0.5}
+_USUAL_OVER = 500  # steps
+# Embeddings start at zero, where a user's and an item's give each other no gradient, so they start fast.
+_HEAD_START, _HEAD_START_STEPS = 10, 200
 
 
 @dataclass(slots=True)
@@ -35,7 +46,7 @@ class Example:
     now: Inputs
     after: Inputs
     guessed: bool  # `after` has the same items as `now`
-    labels: Array  # [n, 3] slot, r_click, r_active (NaN until it has matured)
+    labels: Array  # [n, 4] slot, then for each head: clicked, the rest of the reward, r_active or NaN
 
 
 def _inputs(snapshot: Snapshot) -> Inputs:
@@ -63,57 +74,78 @@ class DrnLearner(Learner[DrnNetwork, Example]):
         self._options = options
         self.major_period_s, self.major_steps = options.major_period_s, options.major_steps
         self._duels = Duels(options.minor_period_s)
-        self._mix = torch.tensor([1.0, options.beta], device=self.device)
+        self._census = Census()
+        self._click = max(0.0, learning.rewards["click"]) if options.click_head else 0.0
+        self.mix = torch.tensor([self._click, 1.0, options.beta], device=self.device)
+        # A later click is part of this step's rest.
+        self._carried = torch.tensor([[0, self._click, 0], [0, 1, 0], [0, 0, 1]], device=self.device)
         rewards = [0.0, *learning.rewards.values()]
-        self._bounds = torch.tensor([[min(rewards), 0.0], [max(rewards), 1.0]], device=self.device) / (
-            1 - options.gamma
-        )
+        bounds = torch.tensor([[0, min(rewards), 0], [0, max(rewards), 1]], device=self.device)
+        self._bounds = bounds / (1 - options.gamma)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        tables, rest = super().parameter_groups()
+        layers, biases = ([each for each in rest["params"] if each.ndim == ndim] for ndim in (2, 1))
+        return [tables | _DECAY, {"params": layers} | _DECAY, {"params": biases}]
 
     def example(self, transition: Transition) -> Example:
         now, rewards = shown(transition.step), np.array(transition.rewards)
         real = transition.next if self._options.real_next else None
         after = shown(real) if real else now.after_feedback(rewards > 0)
         activeness = math.nan if transition.activeness is None else transition.activeness
-        labels = np.array([transition.slots, rewards, [activeness] * len(rewards)], np.float32).T
-        return Example(_inputs(now), _inputs(after), real is None, labels)
+        clicked = rewards > 0
+        labels = [transition.slots, clicked, rewards - self._click * clicked, [activeness] * len(rewards)]
+        return Example(_inputs(now), _inputs(after), real is None, np.array(labels, np.float32).T)
 
     @torch.no_grad()
     def future(self, chooser: DrnNetwork, valuer: DrnNetwork, batch: Sequence[Example]) -> Tensor:
-        """γ · Q(s', a'; W') for each shown item: [n, 2]."""
+        """γ · Q(s', a'; W') for each shown item: [n, HEADS]."""
         if not self._options.gamma:
-            return torch.zeros(1, 2, device=self.device)
+            return torch.zeros(1, HEADS, device=self.device)
         after = self.tensors(collate([example.after for example in batch]))
         choices = chooser(after)
         values = choices if valuer is chooser else valuer(after)
-        return self._options.gamma * values[best_next(choices @ self._mix, batch)].clamp(*self._bounds)
+        best = values[best_next(choices @ self.mix, batch)] @ self._carried
+        return self._options.gamma * best.clamp(*self._bounds)
 
-    def errors(self, network: DrnNetwork, valuer: DrnNetwork, batch: Sequence[Example]) -> Tensor:
-        """y − Q for each shown item and head: [n, 2], NaN where activeness is not yet known.
+    def errors(
+        self, network: DrnNetwork, valuer: DrnNetwork, batch: Sequence[Example], *, training: bool = False
+    ) -> Tensor:
+        """y − Q for each shown item and head: [n, HEADS], NaN where activeness is not yet known.
 
         Q is the value in slot 0. The slot scales only the immediate click reward, so an item that was logged
         low on the page is not blamed for it.
         """
         labels = torch.from_numpy(np.concatenate([example.labels for example in batch])).to(self.device)
-        immediate = network(self.tensors(collate([example.now for example in batch]))) - self.future(
-            network, valuer, batch
-        )
-        attention = network.attention(labels[:, 0].long())
-        return labels[:, 1:] - torch.stack([attention * immediate[:, 0], immediate[:, 1]], 1)
+        inputs = self.tensors(collate([example.now for example in batch]))
+        if training:
+            share = 1 / min(self.steps + 1, _USUAL_OVER)
+            network.usual.follow(inputs["state"], inputs["action"], labels[:, 1], share)
+        now, attention = network(inputs), network.attention(labels[:, 0].long())
+        # Where there is a click head, it alone tells the slots' effect, which it sees far more clearly.
+        scales = [attention, attention.detach() if self._click else attention, torch.ones_like(attention)]
+        return labels[:, 1:] - (now - self.future(network, valuer, batch)) * torch.stack(scales, 1)
 
     def step(self, examples: Sequence[Example]) -> float:
-        errors = self.errors(self.online, self.target, examples)
-        loss = errors[:, 0].square().mean()
+        pace = 1 + _HEAD_START / (1 + (self.steps / _HEAD_START_STEPS) ** 2)
+        self.optimiser.param_groups[0]["lr"] = pace * self._options.learning_rate
+        click, rest, active = self.errors(self.online, self.target, examples, training=True).unbind(1)
+        loss = rest.square().mean()
         if self._options.beta:
-            loss = loss + errors[:, 1].nan_to_num(0).square().mean()
+            loss = loss + active.nan_to_num(0).square().mean()
+        if self._click:  # 1 − |error| is the chance that was given to what happened
+            loss = _TD_WEIGHT * loss - (1 - click.abs()).clamp(min=1e-6).log().mean()
         return self.descend(loss)
 
     def observe(self, transition: Transition) -> None:
+        tables = [network.embed for network in (self.online, self.average, self.target)]
+        self._census.count(shown(transition.step), sum(reward > 0 for reward in transition.rewards), tables)
         if won := self._duels.observe(transition):
             for network in (self.online, self.average):
                 perturb(network.parameters(), noise(network, won), self._options.eta * self._options.alpha)
 
     def misfit(self, network: DrnNetwork, examples: Sequence[Example]) -> Tensor:
-        squares = self.errors(network, network, examples)[:, 0].square()
+        squares = (self.errors(network, network, examples)[:, :2] @ self.mix[:2]).square()
         return torch.stack([part.mean() for part in squares.split([len(e.labels) for e in examples])])
 
     def graphs(self, example: Example) -> Graphs:
@@ -128,14 +160,13 @@ class DrnLearner(Learner[DrnNetwork, Example]):
             graphs[f"{name}.item"] = Traceable(
                 ItemGraph(network), {"item_tokens": tokens}, {"item_tokens": [0, 1]}
             )
-            graphs[f"{name}.request"] = Traceable(
-                RequestGraph(network, self._options.beta), inputs, _REQUEST_AXES
-            )
+            graphs[f"{name}.request"] = Traceable(RequestGraph(network, self.mix), inputs, _REQUEST_AXES)
         return graphs, {"duel": self._duels.current}
 
     def state(self) -> Weights:
-        return super().state() | {"duels": self._duels.state()}
+        return super().state() | {"duels": self._duels.state()} | prefixed("census", self._census.state())
 
     def load(self, state: Weights) -> None:
         super().load(state)
         self._duels.load(state["duels"])
+        self._census.load(unprefixed("census", state))

@@ -11,31 +11,64 @@ import torch
 from torch import Tensor, nn
 
 from tidefeed.core.codec import Array
-from tidefeed.features.drn import ACTION_WIDTH, BAGS, STATE_WIDTH, pad_tokens
-from tidefeed.features.tokens import PROPERTIES, VOCABULARY
+from tidefeed.features.drn import ACTION_WIDTH, BAGS, CROSSES, RATES, STATE_WIDTH, pad_tokens
+from tidefeed.features.tokens import PROPERTIES
+from tidefeed.models.vocabulary import Common
 
 EMBEDDING = 16
 SLOTS = 32
-HEADS = 2  # the return from clicks, and from activeness
+HEADS = 3  # the chance of a click, the rest of the return from feedback, and the return from activeness
 _USER_WIDTH = BAGS * EMBEDDING + STATE_WIDTH
-_GAIN = 10.0  # decay keeps embeddings small, and they must still be heard beside the dense inputs
+# How loudly each bag is heard, and so how fast it learns. A context has few values, which many lists share.
+_BAG_GAINS, _ITEM_GAIN = [2.0, 30.0] + [0.3] * (BAGS - 2), 5.0
+_CROSS_GAIN, _RATE_GAIN = 0.3, 4.0
 _SLOT_PACE = 10  # the slots' few weights must settle before the rest has explained their effect away
 
 
 def _tail(first: int, second: int) -> nn.Module:
-    return nn.Sequential(nn.ReLU(), nn.Linear(first, second), nn.ReLU(), nn.Linear(second, HEADS))
+    last = nn.Linear(second, HEADS)
+    with torch.no_grad():  # these two learn slowly, and would add their initial noise to the first
+        last.weight[1:] = last.bias[1:] = 0
+    return nn.Sequential(nn.ReLU(), nn.Linear(first, second), nn.ReLU(), last)
+
+
+def _values(heads: Tensor) -> Tensor:
+    logit, rest = heads.split([1, HEADS - 1], 1)
+    return torch.cat([logit.sigmoid(), rest], 1)
+
+
+class Usual(nn.Module):
+    """Running means, by which the dense inputs are centred and an item's rate is compared with the usual one.
+
+    It is a linear map, so a graph folds it into the next layer's weights. It makes that layer learn faster.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.state, self.action = nn.Buffer(torch.zeros(STATE_WIDTH)), nn.Buffer(torch.zeros(ACTION_WIDTH))
+        self.click_rate, self.map = nn.Buffer(torch.tensor(0.0)), nn.Buffer(torch.eye(ACTION_WIDTH))
+        self.map[:CROSSES] *= _CROSS_GAIN
+
+    def follow(self, state: Tensor, action: Tensor, clicked: Tensor, share: float) -> None:
+        for mean, batch in ((self.state, state), (self.action, action), (self.click_rate, clicked)):
+            mean.lerp_(batch.mean(0), share)
+        rate = self.click_rate.clamp(0.005, 0.995)
+        gain, (clicks, showings) = _RATE_GAIN * (rate * (1 - rate)).rsqrt(), self.map[RATES, RATES].chunk(2)
+        clicks.diagonal().fill_(gain)
+        showings.diagonal().fill_(-gain * rate)
 
 
 class DrnNetwork(nn.Module):
     def __init__(self, widths: tuple[int, int]) -> None:
         super().__init__()
-        self.embed = nn.Embedding(VOCABULARY, EMBEDDING, padding_idx=0)
-        with torch.no_grad():
-            self.embed.weight *= 0.01  # a token that was never trained should say next to nothing
+        self.embed = Common(EMBEDDING)
+        self.usual = Usual()
+        self.gains = nn.Buffer(torch.tensor(_BAG_GAINS)[:, None])
         self.value = nn.Sequential(nn.Linear(_USER_WIDTH, widths[0]), _tail(*widths))
         self.from_user = nn.Linear(_USER_WIDTH, widths[0])
         self.from_item = nn.Linear((PROPERTIES + 1) * EMBEDDING, widths[0], bias=False)
         self.from_action = nn.Linear(ACTION_WIDTH, widths[0], bias=False)
+        nn.init.zeros_(self.from_action.weight[:, :CROSSES])  # many are too rare to unlearn a random start
         self.advantage = _tail(*widths)
         self.slot_drops = nn.Parameter(torch.zeros(SLOTS - 1))
 
@@ -43,21 +76,22 @@ class DrnNetwork(nn.Module):
         properties, rest = item_tokens[:, :PROPERTIES], item_tokens[:, PROPERTIES:].T  # [n, 6], [t, n]
         # Tokens run along the first axis, the only one that ONNX Runtime sums quickly.
         bag = self.embed(rest).sum(0) / (rest.clamp(max=1).float().sum(0) + 1).sqrt()[:, None]
-        return self.from_item(torch.cat([self.embed(properties).flatten(1), bag], 1) * _GAIN)
+        return self.from_item(torch.cat([self.embed(properties).flatten(1), bag], 1) * _ITEM_GAIN)
 
     def users(self, tokens: Tensor, bags: Tensor, state: Tensor) -> Tensor:
-        return torch.cat([(bags @ self.embed(tokens)).flatten(1) * _GAIN, state], 1)  # [b, 6, t] @ [b, t, e]
+        return torch.cat([(bags @ self.embed(tokens) * self.gains).flatten(1), state - self.usual.state], 1)
 
     def heads(self, users: Tensor, items: Tensor, action: Tensor, owner: Tensor | None = None) -> Tensor:
-        """[n, HEADS]. `owner` gives each action's row of `users`; without it there is one user."""
-        value, from_user = self.value(users), self.from_user(users)
+        """[n, HEADS], the first as a logit. `owner` gives each action's row of `users`, if there are several."""
+        weight = self.usual.map @ self.from_action.weight.T
+        value, from_user = self.value(users), self.from_user(users) - self.usual.action @ weight
         if owner is not None:
             value, from_user = value[owner], from_user[owner]
-        return value + self.advantage(torch.addmm(items, action, self.from_action.weight.T) + from_user)
+        return value + self.advantage(torch.addmm(items, action, weight) + from_user)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         users = self.users(batch["tokens"], batch["bags"], batch["state"])
-        return self.heads(users, self.items(batch["item_tokens"]), batch["action"], batch["owner"])
+        return _values(self.heads(users, self.items(batch["item_tokens"]), batch["action"], batch["owner"]))
 
     def attention(self, slots: Tensor) -> Tensor:
         """The reward that an item earns in each slot, as a share of what it earns in slot 0."""
@@ -75,14 +109,14 @@ class ItemGraph(nn.Module):
 
 
 class RequestGraph(nn.Module):
-    def __init__(self, network: DrnNetwork, beta: float) -> None:
+    def __init__(self, network: DrnNetwork, mix: Tensor) -> None:
         super().__init__()
         self.network = network
-        self.mix = nn.Buffer(torch.tensor([1.0, beta]))
+        self.mix = nn.Buffer(mix.cpu())
 
     def forward(self, tokens: Tensor, bags: Tensor, state: Tensor, action: Tensor, items: Tensor) -> Tensor:
         users = self.network.users(tokens, bags, state)
-        return self.network.heads(users, items, action) @ self.mix
+        return _values(self.network.heads(users, items, action)) @ self.mix
 
 
 Inputs = tuple[dict[str, Array], Array]  # what `encode_request` gave, and the items' tokens

@@ -22,18 +22,20 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "DDQN+U+DBGD": {},
 }
 _PAPER = {
+    "gamma": 0.4,
     "widths": (256, 128),
     "duel_share": 1,
     "uniform_share": 0,
     "major_period_s": 3600,
     "real_next": False,
+    "click_head": False,
 }
 
 
 class DrnOptions(ListOptions):
     variant: Literal["DN", "DDQN", "DDQN+U", "DDQN+U+EG", "DDQN+U+DBGD"] = "DDQN+U+DBGD"
     preset: Literal["default", "paper"] = "default"
-    gamma: float = Field(0.4, ge=0, lt=1)
+    gamma: float = Field(0.2, ge=0, lt=1)
     beta: NonNegativeFloat = 0.05
     alpha: NonNegativeFloat = 0.1
     eta: NonNegativeFloat = 0.05
@@ -43,6 +45,7 @@ class DrnOptions(ListOptions):
     major_period_s: NonNegativeFloat = 0
     major_steps: PositiveInt = 100
     real_next: bool = True
+    click_head: bool = True
     widths: tuple[PositiveInt, PositiveInt] = (64, 32)
     learning_rate: PositiveFloat = 1e-3
 
