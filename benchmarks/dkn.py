@@ -30,7 +30,7 @@ from tidefeed.lab.trial import START
 from tidefeed.lab.worlds.newsroom import Newsroom
 from tidefeed.models.translations import embed
 
-LEARNING_STEPS, MEASURED_STEPS = 14, 10  # about 80 lists each
+LEARNING_STEPS, MEASURED_STEPS = 14, 10  # about 85 lists each
 
 
 def write_graph(seed, folder):
@@ -54,6 +54,7 @@ def quality():
             "No graph file": clicks_a_list,
             "Without knowledge": lambda seed: clicks_a_list(seed, knowledge="none"),
             "Untrained, with the graph": lambda seed: clicks_a_list(seed, graph=graphs[seed], **UNTRAINED),
+            "Untrained, no graph file": lambda seed: clicks_a_list(seed, **UNTRAINED),
             "Trending": lambda seed: clicks_a_list(seed, model="trending"),
         }
         results = {name: list(map(play, SEEDS)) for name, play in contenders.items()}

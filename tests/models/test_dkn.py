@@ -127,10 +127,10 @@ def test_each_variant_trains_and_serves_what_its_whole_network_computes(graph, o
 @pytest.mark.parametrize(("knowledge", "heard"), [("both", True), ("none", False)])
 def test_an_article_published_a_second_ago_is_scored_by_its_entities(graph, knowledge, heard):
     loop, found = taught(graph=graph, knowledge=knowledge), set()
-    for n, entities in enumerate([[], ["e1"], ["e3"]]):
+    for n, entities in enumerate([[], ["e1"], ["e3"], ["e0", "e1"]]):
         loop.send(Item("fresh", "a storm", entities=entities, ts=T0 + 700 + 2 * n))
         found.add(round(scores(loop, "u", ["fresh"], T0 + 701 + 2 * n)["fresh"], 6))
-    assert len(found) == (3 if heard else 1)
+    assert len(found) == (4 if heard else 1)
 
 
 def test_weights_are_never_paired_with_another_graph(graph):

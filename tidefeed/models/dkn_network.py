@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from tidefeed.core.errors import TidefeedError
 from tidefeed.features.dkn import ATTRIBUTES
-from tidefeed.features.drn import ACTION_WIDTH, BAGS, STATE_WIDTH
+from tidefeed.features.drn import ACTION_WIDTH, BAGS, CROSSES, STATE_WIDTH
 from tidefeed.features.knowledge import Knowledge
 from tidefeed.features.tokens import PROPERTIES, VOCABULARY
 from tidefeed.serving.dkn import DknOptions
@@ -20,7 +20,6 @@ SLOTS = 32
 _GAIN = 10.0  # decay keeps embeddings small, and they must still be heard beside ready-made vectors
 _PACE = 10.0  # for the few scalars, which would otherwise take thousands of steps to settle
 _CENTRE_OVER = 50  # steps
-_CROSSES = 7  # columns of `action` for each property
 
 
 def _adapter(inputs: int, outputs: int) -> nn.Module:
@@ -87,7 +86,7 @@ class DknNetwork(nn.Module):
         self.from_action = nn.Linear(ACTION_WIDTH, hidden, bias=False)
         self.heard = nn.Buffer(torch.ones(ACTION_WIDTH))
         if options.knowledge == "none":
-            self.heard[ATTRIBUTES * _CROSSES : PROPERTIES * _CROSSES] = 0
+            self.heard[:CROSSES].view(PROPERTIES, -1)[ATTRIBUTES:] = 0  # the entities' crosses
         self.centre = nn.Parameter(torch.zeros(title), requires_grad=False)
         self.sharpness = nn.Parameter(torch.tensor(0.5))
         self.likeness = nn.Parameter(torch.tensor(0.1))
