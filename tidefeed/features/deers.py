@@ -106,4 +106,5 @@ def advanced(past: Past, card: bytes, reward: float) -> Past:
     clicks, skips = past.ends[0] + (reward > 0), past.ends[1] + 1
     place = (clicks if reward > 0 else skips) - 1
     cards = np.concatenate([past.cards[:place], np.array([card], object), past.cards[place:]])
-    return Past(cards[:skips], np.insert(past.ages, place, 0)[:skips], (clicks, *[skips] * 3), past.pages[:0])
+    ends = clicks, skips, skips, skips
+    return Past(cards[:skips], np.insert(past.ages, place, 0)[:skips], ends, past.pages[:0])

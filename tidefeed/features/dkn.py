@@ -45,7 +45,7 @@ class TitleReader:
         """For n cards, at least one, whose longest title has t positions."""
         packed, tokens = zip(*map(self._read, cards), strict=True)
         keys = np.array(packed, np.bytes_).view(np.int64).reshape(len(packed), -1, 2)
-        present = keys.any(2)
+        present = (keys[..., 0] | keys[..., 1]) != 0
         present[:, : self._shortest] = True
         hashed = np.where(keys, 1 + (keys >> 1) % (VOCABULARY // 2 - 1), 0).astype(np.int32)
         words, entities, known = keys[..., 0], keys[..., 1], self.knowledge
