@@ -36,9 +36,10 @@ def _trace(graph: Traceable) -> onnx.ModelProto:
             },
             opset_version=_OPSET,
             dynamo=False,
-            # Either of these would merge or rename weights, and they have to be found again by name.
+            # Weights are found again by name, so none may be renamed, or merged with one that is equal now.
             do_constant_folding=False,
             export_params=False,
+            keep_initializers_as_inputs=True,
         )
     return onnx.load_from_string(traced.getvalue())
 

@@ -91,7 +91,7 @@ class DearLearner(Learner[DearNetwork, Example]):
 
     def example(self, transition: Transition) -> Example:
         length, snapshot = self._options.length, unpack_snapshot(transition.step.snapshot)
-        after = transition.next and situation(unpack_snapshot(transition.next.snapshot), length)
+        after = situation(unpack_snapshot(transition.next.snapshot), length) if transition.next else None
         stated = [
             value for card in snapshot.cards()[snapshot.listed :] if (value := read_card(card).ad_value)
         ]

@@ -174,9 +174,11 @@ class Batch:
         assert self.network.slot_critic
         return self.network.slot_critic(seen, action, self._merits)
 
-    def now(self, seen: Seen, action: Tensor) -> Tensor | float:
+    def now(self, seen: Seen, action: Tensor) -> Tensor:
         """[b] the slot critic's part of Q."""
-        return (link(self.logits(seen, action)) * self.filled).sum(1) if self.network.slot_critic else 0.0
+        if self.network.slot_critic is None:
+            return action.new_zeros(len(action))
+        return (link(self.logits(seen, action)) * self.filled).sum(1)
 
     def rest(self, seen: Seen, action: Tensor) -> Tensor:
         """[b] the page critic's."""
