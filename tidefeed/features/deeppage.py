@@ -49,10 +49,10 @@ def encode_state(snapshot: Snapshot, slots: int) -> State:
     grids[:, numbers, np.minimum(places, slots)] = rows, _REWARD_EDGES.searchsorted(rewards)
 
     leanings, liked = np.zeros((1, LEANINGS, len(past.cards) + len(snapshot.ages)), np.float32), rewards > 0
-    likes = np.count_nonzero(liked)
+    likes, paged = np.count_nonzero(liked), slice(past.ends[3], len(past.cards))
     leanings[0, 0, :clicks] = 1 / (clicks + 1)
-    leanings[0, 1, rows[liked]] = 1 / (likes + 1)
-    leanings[0, 2, rows[~liked]] = 1 / (len(rows) - likes + 1)
+    leanings[0, 1, paged] = liked / (likes + 1)
+    leanings[0, 2, paged] = ~liked / (len(rows) - likes + 1)
     return {
         "clicks": np.arange(max(1, clicks))[:, None],  # [t, b] rows of the table
         "click_counts": np.array([clicks]),  # [b]

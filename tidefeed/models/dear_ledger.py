@@ -71,7 +71,7 @@ class Ledger(nn.Module):
         options = self._options
         if not options.factored:
             return heads.squeeze(1)
-        paid, factor, stay, future = (heads + self.levels).unbind(1)
+        paid, factor, stay, future = (heads + self.levels).flatten(1).split(int(heads.shape[2]), 1)
         income, stay = paid.sigmoid() * factor.clamp(max=20).exp() * worth, stay.sigmoid()
         now = reward(income, stay, self.alpha, options.leave_reward) / self.scale
         return now + options.gamma * stay * future

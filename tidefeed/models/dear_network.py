@@ -65,7 +65,7 @@ class DenseHistory(nn.Module):
         )
         self.back = nn.Buffer(torch.arange(steps)[:, None])
 
-    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, steps: Tensor, lengths: Tensor, _start: Tensor) -> Tensor:
         padded = torch.cat([torch.zeros_like(steps[:1]), steps])
         places = (lengths - self.back).clamp(min=0)[:, :, None].expand(-1, -1, steps.shape[2])
         return self.layers(padded.gather(0, places).transpose(0, 1).flatten(1))
@@ -108,7 +108,7 @@ class DearNetwork(nn.Module):
         super().__init__()
         width, history, hidden = options.item_width, options.history_width, options.widths[0]
         self.heads = heads = HEADS if options.factored else 1
-        self.ledger = Ledger(options)
+        self.ledger, self._history = Ledger(options), history
         self.embed = nn.Embedding(VOCABULARY, _ROW, padding_idx=0)
         with torch.no_grad():
             self.embed.weight *= torch.tensor([0.0] * HEADS + [0.03] * _TASTE)
@@ -151,9 +151,10 @@ class DearNetwork(nn.Module):
         )
 
     def state(self, vectors: Tensor, user: Tensor, feed: Mapping[str, Tensor]) -> Tensor:
+        start = torch.zeros(len(user), self._history, device=user.device)  # a constant in the request graph
         parts = [
-            self.browsed(vectors[feed["browsed"]], feed["browsed_count"]),
-            self.ads_browsed(vectors[feed["ads_browsed"]], feed["ads_count"]),
+            self.browsed(vectors[feed["browsed"]], feed["browsed_count"], start),
+            self.ads_browsed(vectors[feed["ads_browsed"]], feed["ads_count"], start),
             self.context(torch.cat([user, feed["mood"]], 1)),
             self.listed(vectors[feed["in_list"]].flatten(1)).tanh(),
         ]

@@ -196,7 +196,7 @@ class DeepPageLearner(Learner[DeepPageNetwork, Example]):
         table = item(*map(torch.from_numpy, cards.values())).numpy()
         inputs = page.state | {
             "table": table,
-            "candidates": table[page.action],
+            "candidates": table[page.action, :VECTOR],
             "noise": np.zeros((options.slots, VECTOR), np.float32),
             "records": page.records,
         }

@@ -90,10 +90,10 @@ class Encoder(nn.Module):
         return tiles * (feedback > 0).float()[..., None]
 
     def _history(self, table: Tensor, feed: Feed) -> Tensor:
-        if self._variant == "no_initial_gru":
-            initial = table.new_zeros(feed["clicks"].shape[1], WIDTH)
-        else:
-            initial = self.initial(embedding(feed["clicks"], table)[..., :_ITEM], feed["click_counts"])
+        initial = torch.zeros(len(feed["page_counts"]), WIDTH, device=table.device)
+        if self._variant != "no_initial_gru":
+            clicks = embedding(feed["clicks"], table)[..., :_ITEM]
+            initial = self.initial(clicks, feed["click_counts"], initial)
         pages, counts = (
             embedding(feed["pages"], self.page(self._tiles(table, feed))),
             feed["page_counts"][:, None],

@@ -205,5 +205,5 @@ class RequestGraph(nn.Module):
         network, feed = self.network, dict(zip(self._names, inputs, strict=True))
         table = feed["table"]
         seen = Seen(network.actor_encoder(table[:, VECTOR:], feed), feed["leanings"] @ table[:, :VECTOR])
-        matches = cosines(network.actor(seen) + feed["noise"], feed["candidates"][:, :VECTOR])
+        matches = cosines(network.actor(seen) + feed["noise"], feed["candidates"])
         return (network.values(seen, matches, feed["records"]) if network.slot_critic else matches)[0]

@@ -76,25 +76,26 @@ class DeepPageOptions(ListOptions):
         unread = {
             "tokens": not self.shortcuts,
             "records": self.critic == "page",
-            "click_counts": self.variant == "no_initial_gru",
+            **dict.fromkeys(("clicks", "click_counts"), self.variant == "no_initial_gru"),
         }
         return {name: array for name, array in feed.items() if not unread.get(name)}
 
 
-def _plan(values: Array, fill: list[int], order: Order) -> dict[int, int]:
-    """The candidate of each slot, if the slots choose in the order `fill`."""
-    free, plan = values.T.copy(), dict(order.pins)  # [n, slots]
-    pool = Pool(len(free), order)
-    taken = list(pool.barred)
+def _wishes(values: Array, fill: list[int], order: Order) -> Array:
+    """`values`, with each slot's own item first and the others' last, if they choose in the order `fill`."""
+    wishes, count = values.copy(), values.shape[1]
+    pool = Pool(count, order)
+    for pick in pool.barred:
+        wishes[:, pick] = -np.inf
     for slot in fill:
-        if slot < order.k and slot not in plan:
-            if len(pool.barred) == len(free):
-                return {}  # a cap has left the page short, and its gap must be at the end, so rows go in turn
-            for pick in taken:
-                free[pick] = -np.inf
-            plan[slot] = best = int(free[:, slot].argmax())
-            taken = [best, *pool.take(best)]
-    return plan
+        if slot < order.k and slot not in order.pins:
+            if len(pool.barred) == count:
+                return values  # a cap leaves the page short. Its gap must be at the end, so rows go in turn.
+            best = int(wishes[slot].argmax())
+            for pick in (best, *pool.take(best)):
+                wishes[:, pick] = -np.inf
+            wishes[slot, best] = np.inf
+    return wishes
 
 
 def lay_out(values: Array, fill: list[int], order: Order, uniform: float, rng: Random) -> Slate:
@@ -104,11 +105,8 @@ def lay_out(values: Array, fill: list[int], order: Order, uniform: float, rng: R
     then drawn in reading order, with each slot preferring its own planned item and avoiding the others'.
     """
     values = values[: order.k]
-    if fill == sorted(fill) or not (plan := _plan(values, fill, order)):
+    if fill == sorted(fill) or (wishes := _wishes(values, fill, order)) is values:
         return draw_greedy(values, order, uniform, rng)
-    (slots, picks), wishes = np.array([list(plan), list(plan.values())]), values.copy()
-    wishes[:, picks] = -np.inf
-    wishes[slots, picks] = np.inf
     slate = draw_greedy(wishes, order, uniform, rng)
     slate.scores = [values.item(slot, pick) for slot, pick in enumerate(slate.picks)]
     return slate
@@ -133,8 +131,13 @@ class DeepPagePolicy:
         if serials is not None and len(past.cards):
             serials = None if past.serials is None else np.concatenate([past.serials, serials])
         table = self._items.get(serials, table_cards(snapshot))
-        feed = encode_state(snapshot, self._options.slots)
-        feed |= {"table": table, "candidates": table[len(past.cards) :], "records": encode_records(snapshot)}
+        feed, rows = encode_state(snapshot, self._options.slots), max(1, len(past.cards))  # padding is row 0
+        feed |= {
+            "table": table[:rows],
+            "leanings": feed["leanings"][..., :rows].copy(),  # ONNX Runtime is slower to copy a slice
+            "candidates": table[len(past.cards) :, :VECTOR].copy(),
+            "records": encode_records(snapshot),
+        }
         return self._request(self._options.read(feed) | {"noise": self._quiet if noise is None else noise})
 
     def score(self, snapshot: Snapshot) -> Array:
