@@ -35,7 +35,7 @@ from tidefeed.serving.drn import DrnOptions
 
 _REQUEST_AXES = {"tokens": [1], "bags": [2], "action": [0], "items": [0]}
 _TD_WEIGHT = 0.1  # of the squared errors, beside the log loss
-_DECAY = {"weight_decay": 0.5}
+_DECAY = {"weight_decay": 0.2}
 _USUAL_OVER = 500  # steps
 # Embeddings start at zero, where a user's and an item's give each other no gradient, so they start fast.
 _HEAD_START, _HEAD_START_STEPS = 10, 200
@@ -69,6 +69,9 @@ def best_next(online: Tensor, batch: Sequence[Example]) -> Tensor:
 
 
 class DrnLearner(Learner[DrnNetwork, Example]):
+    matured_share = 0.125  # about their share of all lists, or their clicks would count several times over
+    average_over = 500
+
     def __init__(self, options: DrnOptions, learning: LearningSettings) -> None:
         super().__init__(lambda: DrnNetwork(options.widths), learning, options.learning_rate)
         self._options = options

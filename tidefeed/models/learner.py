@@ -19,7 +19,6 @@ Network = TypeVar("Network", bound=nn.Module)
 Example = TypeVar("Example")
 
 _TARGET_EVERY = 100
-_AVERAGE_OVER = 100  # steps
 # Adam gives a token that was seen once as large a step as any other, and the network then learns lists by
 # heart. With a floor under its denominator and a strong decay, a token keeps only what its evidence supports.
 EMBEDDING_RULE = {"eps": 1e-2, "weight_decay": 20.0}
@@ -47,6 +46,8 @@ class Learner(ABC, Generic[Network, Example]):
     major_period_s = 0.0  # 0 to train continuously
     major_steps = 100
     matured_share = 0.25  # of a batch
+    least_batch = 8  # lists; a small memory takes small batches, so that its few passes make enough steps
+    average_over = 100  # steps, or a tenth of them while there are few
 
     def __init__(self, build: Callable[[], Network], learning: LearningSettings, rate: float) -> None:
         self.device = torch.device(learning.device)
@@ -108,7 +109,7 @@ class Learner(ABC, Generic[Network, Example]):
         """The last or only update of a step, after which the average and the target follow."""
         self.update(loss)
         self.steps += 1
-        self._averaged.follow(self._trained, max(1 / _AVERAGE_OVER, 10 / (self.steps + 9)))
+        self._averaged.follow(self._trained, max(1 / self.average_over, 10 / (self.steps + 9)))
         self.follow()
         return loss.item()
 

@@ -18,7 +18,7 @@ from tidefeed.serving.registry import Surface
 HELD_OUT_SHARE = 0.02
 _HELD_OUT_LISTS = 300
 _DIAGNOSED_LISTS = 1000
-_BATCH_LISTS = (8, 64)  # a small memory takes small batches, so that its few passes still make enough steps
+_BATCH_LISTS = 64
 
 
 class Tallies(Struct):
@@ -87,9 +87,9 @@ class Training:
             tallies.owed += self.learner.major_steps * self._batch_size()
 
     def _batch_size(self) -> int:
-        least, most = _BATCH_LISTS
-        least = getattr(self.learner, "least_batch", least)  # for a network whose step has a high fixed cost
-        return most if self.learner.major_period_s else min(most, max(least, self.tallies.lists // 128))
+        if self.learner.major_period_s:
+            return _BATCH_LISTS
+        return min(_BATCH_LISTS, max(self.learner.least_batch, self.tallies.lists // 128))
 
     @property
     def steps_owed(self) -> int:
@@ -160,10 +160,11 @@ class Training:
 
     def fits(self, saved: SavedTraining) -> bool:
         """Whether the saved weights are for this network."""
-        theirs = safetensors.torch.load(saved.learner)
-        return all(
-            name in theirs and theirs[name].shape == own.shape for name, own in self.learner.state().items()
+        own, theirs = (
+            {name: each.shape for name, each in state.items() if not name.startswith("optimiser/")}
+            for state in (self.learner.state(), safetensors.torch.load(saved.learner))
         )
+        return own == theirs
 
     def load(self, saved: SavedTraining, *, weights: bool = True) -> None:
         """Without `weights`, as when the network has changed shape, it learns the saved lists afresh."""

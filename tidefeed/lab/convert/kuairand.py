@@ -18,7 +18,7 @@ KINDS = {"is_click": "click", "is_like": "like", "is_hate": "dislike"}
 # Names, codes and quantities
 USER_FEATURES = (
     ("user_active_degree",),
-    ("is_live_streamer", "is_video_author", "onehot_feat0", "onehot_feat1"),
+    ("is_live_streamer", "is_video_author", *(f"onehot_feat{n}" for n in range(18))),
     ("follow_user_num", "fans_user_num", "friend_user_num", "register_days"),
 )
 VIDEO_FEATURES = (("video_type", "upload_type"), ("music_type",), ("video_duration",))
