@@ -40,6 +40,15 @@ def test_equal_arms_get_a_verdict_at_the_stated_rate_although_users_differ_widel
     assert np.mean(verdicts, 0) == pytest.approx([0.05] * 3, abs=0.025)
 
 
+def test_few_users_get_no_interval_and_no_return_yet_is_not_a_certain_zero():
+    def return_rate(users):
+        sums = [users * float(each) for each in moments((5, 1, 1, 0))]
+        return report([Progress(arms={"default": ArmTally(0, 0, sums)})])[0].return_rate
+
+    assert (return_rate(29).low, return_rate(29).high) == (None, None)
+    assert (return_rate(40).low, return_rate(40).high) == pytest.approx((0, 0.06), abs=0.005)
+
+
 def test_an_arm_counts_users_revisions_and_returns_but_not_another_rankers_lists():
     loop = new_loop(model="random")
     stock(loop)

@@ -80,8 +80,9 @@ def live(deploy):
         deployment, app = deploy(stack, surfaces=SURFACES, learning=learning, log_format="json")
         http = stack.enter_context(httpx.Client(base_url=deployment.web_url, timeout=90, trust_env=False))
         stock(http)
-        for n in range(40):
+        for n in range(70):  # enough for an interval in each arm
             read(http, f"reader{n}", "default", k=3)
+        for n in range(40):
             read(http, f"reader{n}", "news", k=3)
         app.send("clicks", HOSTILE.encode())
         app.settle(1)
@@ -224,7 +225,7 @@ def test_every_role_has_metrics_and_the_alerts_and_the_manual_name_real_ones(liv
 
 def test_status_has_each_arm(live):
     arms = json.loads(command(live[0], "status", "--json"))["arms"]
-    assert sum(arm["users"] for arm in arms if arm["surface"] == "default") >= 40
+    assert sum(arm["users"] for arm in arms if arm["surface"] == "default") >= 70
     assert re.search(r"default@chance +\d+ +3\d\.\d\d% ± ", command(live[0], "status"))
 
 

@@ -15,8 +15,9 @@ def print_json(value: Any, indent: int = 0) -> None:
 
 
 def _estimate(estimate: Estimate, form: str) -> str:
-    interval = f"{estimate.value:{form}} ± {estimate.high - estimate.value:{form}} {estimate.verdict or ''}"
-    return f"{interval:<24}"
+    value, low, high = estimate.value, estimate.low, estimate.high
+    margin = "" if low is None or high is None else f" ± {max(high - value, value - low):{form}}"
+    return f"{value:{form}}{margin} {estimate.verdict or ''}".ljust(24)
 
 
 def print_arms(arms: list[ArmReport]) -> None:
@@ -28,7 +29,9 @@ def print_arms(arms: list[ArmReport]) -> None:
             _estimate(arm.return_rate, ".1%"),
         )
         print(f"{arm_name(arm.surface, arm.arm):<20}{arm.users:>9,}   {''.join(rates).rstrip()}")
-    print("± is a 95% interval over users. Better and worse are against the surface's main arm.")
+    print(
+        "± is a 95% interval over users, given enough of them. Better and worse are against the surface's main arm."
+    )
 
 
 def print_status(status: Status) -> None:

@@ -11,13 +11,13 @@ from tidefeed.core.settings import MAIN_ARM, split_name
 
 ERROR_RATE = 0.05
 MEASURES = ("click_rate", "reward", "return_rate")
-_FEW_USERS = 30  # below this the normal approximation is too poor for a verdict
+_FEW_USERS = 30  # below this the normal approximation is too poor for an interval or a verdict
 
 
 class Estimate(Struct):
     value: float
-    low: float
-    high: float
+    low: float | None = None  # absent while the users are few
+    high: float | None = None
     verdict: str | None = None  # "better" or "worse" than the arm `main`
 
 
@@ -41,10 +41,11 @@ def _means(sums: list[float]) -> list[tuple[float, float]]:
     """Each measure's value, and that value's variance. The click rate's is by the delta method."""
     users, shown, clicks, reward, returned, shown2, clicks2, crossed, reward2 = sums
     rate, spread = clicks / shown, max(1, users - 1)
+    share = (returned + 2) / (users + 4)  # Agresti and Coull's, or a rate of 0 would seem certain
     return [
         (rate, (clicks2 - 2 * rate * crossed + rate**2 * shown2) * users / spread / shown**2),
         (reward / users, (reward2 - reward**2 / users) / spread / users),
-        (returned / users, (returned - returned**2 / users) / spread / users),
+        (returned / users, share * (1 - share) / (users + 4)),
     ]
 
 
@@ -69,12 +70,16 @@ def report(progresses: Iterable[Progress]) -> list[ArmReport]:
         control = totals.get(surface) if arm != MAIN_ARM else None
         estimates = []
         for index, (value, variance) in enumerate(_means(sums)):
+            if sums[0] < _FEW_USERS:
+                estimates.append(Estimate(value))
+                continue
             margin, verdict = quantile(1 - ERROR_RATE / 2) * math.sqrt(max(0, variance)), None
-            if control and min(sums[0], control[0]) >= _FEW_USERS:
+            if control and control[0] >= _FEW_USERS:
                 theirs, their_variance = _means(control)[index]
                 needed = quantile(1 - ERROR_RATE / 2 / rivals) * math.sqrt(max(0, variance + their_variance))
                 if abs(value - theirs) > needed + 1e-12:
                     verdict = "better" if value > theirs else "worse"
-            estimates.append(Estimate(value, value - margin, value + margin, verdict))
+            least, most = (-math.inf, math.inf) if MEASURES[index] == "reward" else (0.0, 1.0)
+            estimates.append(Estimate(value, max(least, value - margin), min(most, value + margin), verdict))
         reports.append(ArmReport(surface, arm, *map(round, sums[:3]), *estimates))  # type: ignore[arg-type, call-arg]
     return reports

@@ -50,7 +50,7 @@ function drawActiveness(found) {
 }
 
 function estimate({ value, low, high, verdict }, format) {
-  const interval = node("small", "", ` ${format(low)} to ${format(high)} `);
+  const interval = node("small", "", low === null ? "" : ` ${format(low)} to ${format(high)} `);
   return [format(value), interval, verdict && tag(verdict, verdict)];
 }
 
