@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -17,10 +17,14 @@ from tidefeed.core.client import Client
 from tidefeed.core.errors import InvalidEventError
 from tidefeed.core.events import Item
 from tidefeed.core.experiments import report
+from tidefeed.core.kafka import Follower
 from tidefeed.core.records import Transition, decode_lesson
+from tidefeed.core.times import format_time
 from tidefeed.core.topics import Topic
 from tidefeed.core.versions import LATEST_KEPT
 from tidefeed.export.checkpoints import load_checkpoint
+from tidefeed.features.snapshot import unpack_snapshot
+from tidefeed.features.tokens import feature_tokens, item_tokens
 from tidefeed.serving.store import ModelStore
 
 WINDOW_S = 2
@@ -279,16 +283,6 @@ def test_the_scorer_never_loads_torch(live):
     }
 
 
-def test_serving_outlives_learning_and_status_says_what_is_down(live, app):
-    app.until(lambda: app.monitor.models()["default"].serving > 0)
-    live[0].supervisor.stop("trainer", "streams", "intake")
-    answer = app.ask(user_id="ann", candidates=["a", "b"])
-    assert (answer["version"] > 0, "fallback" in answer) == (True, False)
-    status = run(live, "status")
-    assert status["workers"] == {"intake": 0, "streams": 0, "scorer": 1, "trainer": 0}
-    assert any("no trainer is at work" in note for note in status["notes"])
-
-
 def test_pins_categories_and_caps_shape_a_page(app):
     goods = {f"{kind}{n}": kind for kind in ("hat", "shoe", "sock") for n in range(5)}
     for item_id, kind in goods.items():
@@ -362,7 +356,9 @@ def test_reply_to_uses_an_existing_topic_and_its_deletion_stops_nothing(app):
     app.until(lambda: "replies.web-1" in admin.topics())
     app.send("requests", request_id="direct", reply_to="web-1", candidates=["a"])
     app.send("requests", request_id="wrong", reply_to="web-1", k=-1)
-    replies = app.until(lambda: len(found := read_topic(app.kafka, "replies.web-1")) == 2 and found)
+    replies = []
+    with closing(Follower(app.kafka).follow("replies.web-1", [0])) as reader:
+        app.until(lambda: replies.extend(reader.poll(10, 0.1)) or len(replies) >= 2)
     assert {(each := json.loads(r.value))["request_id"]: "error" in each for r in replies} == {
         "direct": False,
         "wrong": True,
@@ -391,3 +387,42 @@ def test_a_user_keeps_their_arm_and_the_arms_are_reported(app):
     assert users == {
         arm: (count, 2 * count) for arm, count in Counter(answer["arm"] for answer in first).items()
     }
+
+
+def test_what_describes_an_item_a_user_and_a_moment_reaches_the_models_inputs(app):
+    described = {"title": "Spring tides", "category": "sea", "topic": "tides", "provider": "wire"}
+    described["features"] = {"words": 800, "paid": True, "desk": "coast", "tags": ["moon", "sea"]}
+    published, entities = time.time() - 7200, ["Q1", {"id": "Q2", "mention": "tides"}]
+    item = described | {"item_id": "full", "entities": entities, "published_at": round(1000 * published)}
+    app.send("items", json.dumps(item).encode())
+    app.send("users", user_id="eve", features={"city": "Oslo"})
+    app.settle()
+    app.until(lambda: "eve" in read_profiles(app.kafka))
+    app.ask(request_id="own", user_id="eve", surface="plain", candidates=["full"], context={"app": "ios"})
+    app.send("impressions", request_id="own", user_id="eve", items=["full"])
+    app.send("impressions", request_id="theirs", items=["full"], surface="plain", context={"app": "web"})
+    own, theirs = (unpack_snapshot(transitions(app, name)[-1].step.snapshot) for name in ("own", "theirs"))
+    assert own.tokens == feature_tokens("user", {"city": "Oslo"}) + feature_tokens("context", {"app": "ios"})
+    assert theirs.tokens == feature_tokens("context", {"app": "web"})
+    assert own.item_tokens.tolist() == [item_tokens(Item("full", entities=["Q1", "Q2"], **described))]
+    assert own.ages[0] == pytest.approx(own.ts - published, abs=0.01)
+
+
+def test_a_return_starts_a_visit_only_after_a_silence_however_its_time_is_spelled(app):
+    first = round(time.time()) - 7200
+    for ts in (format_time(first), 1000 * (first + 600), first + 3600, 1000 * first):
+        app.send("returns", user_id="fay", ts=ts)
+    app.settle()
+    visits = read_profiles(app.kafka)["fay"].visits
+    assert (visits.starts, visits.ends) == ([first, first + 3600], [first + 600, first + 3600])
+
+
+# It stops three roles of the shared deployment, so it must stay last.
+def test_serving_outlives_learning_and_status_says_what_is_down(live, app):
+    app.until(lambda: app.monitor.models()["default"].serving > 0)
+    live[0].supervisor.stop("trainer", "streams", "intake")
+    answer = app.ask(user_id="ann", candidates=["a", "b"])
+    assert (answer["version"] > 0, "fallback" in answer) == (True, False)
+    status = run(live, "status")
+    assert status["workers"] == {"intake": 0, "streams": 0, "scorer": 1, "trainer": 0}
+    assert any("no trainer is at work" in note for note in status["notes"])
