@@ -70,7 +70,7 @@ def play(name, seed, steps=STEPS, **bandit):
     trial = Trial(world, Settings(learning={"seed": seed}, surfaces={"default": POLICIES[name]}))
     if name == PEER:
         peer = Bandit(**bandit)
-        trial.loop.ranker.install("default", peer, 1, warm=False)
+        trial.loop.ranker.install("default", peer, 1)
         for _ in range(steps):
             for lesson in trial.step():
                 if isinstance(lesson, Transition) and lesson.revision == 0:

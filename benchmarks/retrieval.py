@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 
+from benchmarks.traffic import load_version
 from tidefeed.core.codec import encode
 from tidefeed.core.events import Click, Impression, Item, Request
 from tidefeed.core.settings import Settings
@@ -145,7 +146,7 @@ def measure(report, total, bundle):
     figure("counters", resident_mb() - before, "MB")
     ranker = Ranker(settings, catalogue, profiles.get, 0)
     ranker.retriever.follow(profiles.users)
-    ranker.install("default", ranker.surfaces["default"].new("policy", bundle), 1)
+    load_version(ranker, bundle)
     now = START
 
     def ask(**fields):

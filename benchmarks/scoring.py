@@ -7,7 +7,7 @@ import time
 import msgspec
 import vowpalwabbit
 
-from benchmarks.traffic import Traffic, to_bytes, warm_loop
+from benchmarks.traffic import Traffic, load_version, to_bytes, warm_loop
 from tidefeed.core.codec import encode
 from tidefeed.core.events import Request
 from tidefeed.core.parsing import Parser
@@ -18,16 +18,20 @@ from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import Tally
 from tidefeed.features.state import encode_value, profile_key
 from tidefeed.serving.profiles import Profiles
-from tidefeed.serving.ranker import Ranker
+from tidefeed.serving.ranker import Ask, Ranker
 
 START = 1_700_000_000.0
+GAP_S = 0.002
 ROUNDS, REQUESTS = 7, 2500  # a round is five seconds' traffic at 500 requests/s: the life of one version
 
 
-def cpu_us(handle, requests):
+def cpu_us(handle, requests, batch=1, gap=0):
+    """With a `gap`, the processor idles for that long before each request, and its caches go cold."""
     began = time.process_time()
-    for request in requests:
-        handle(request)
+    for first in range(0, len(requests), batch):
+        if gap:
+            time.sleep(gap)
+        handle(*requests[first : first + batch])
     return (time.process_time() - began) / len(requests) * 1e6
 
 
@@ -36,13 +40,14 @@ def our_scorer(catalogue, profiles, bundle, **options):
     settings = Settings(surfaces={"default": options})
     parser, ranker = Parser(settings.surfaces, {}), Ranker(settings, catalogue, profiles.get, 0)
 
-    def handle(raw):
+    def handle(*raws):
         if not ranker.version("default"):
-            ranker.install("default", ranker.surfaces["default"].new("policy", bundle), 1)
-        request = parser.record(Request, raw, START)
-        answer, decision = ranker.answer(request, START)
-        assert answer.fallback is None
-        return msgspec.json.encode(answer), msgspec.msgpack.encode(Entry(START, request.user_id, decision))
+            load_version(ranker, bundle)
+        for answer, decision in ranker.answer_all(
+            [Ask(parser.record(Request, r, START), START) for r in raws]
+        ):
+            assert answer.fallback is None
+            msgspec.json.encode(answer), msgspec.msgpack.encode(Entry(START, answer.user_id, decision))
 
     return handle
 
@@ -94,13 +99,18 @@ def run(report):
         rounds.append(
             (
                 cpu_us(our_scorer(catalogue, profiles, bundle), raw),
+                cpu_us(our_scorer(catalogue, profiles, bundle), raw, batch=16),
                 cpu_us(our_scorer(catalogue, profiles, bundle, duel_share=1), raw),
                 cpu_us(lambda request: peer.predict(peer.lines(request)), requests),
                 cpu_us(peer.predict, lines),
             )
         )
+    paced = cpu_us(our_scorer(catalogue, profiles, bundle), raw, gap=GAP_S)
+    paced_peer = cpu_us(peer.predict, lines, gap=GAP_S)
     gc.unfreeze()
-    ours, duelling, building, ready = map(statistics.median, zip(*rounds, strict=True))
+    ours, batched, duelling, building, ready = map(statistics.median, zip(*rounds, strict=True))
     report.ratio("Scoring, CPU a request", ours, "VW, building its lines", building, "µs", at_most=0.5)
-    report.ratio("Scoring, CPU a request", ours, "VW, ready-made lines", ready, "µs")
+    report.ratio("Scoring, CPU a request", ours, "VW, ready-made lines", ready, "µs", at_most=0.5)
+    report.ratio("The same, in batches of 16", batched, "VW, ready-made lines", ready, "µs", at_most=0.25)
+    report.ratio("The same, with 2 ms gaps", paced, "VW, ready-made lines", paced_peer, "µs")
     report.ratio("The same, if every request duels", duelling, "VW, building its lines", building, "µs")

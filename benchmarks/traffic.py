@@ -74,5 +74,12 @@ def warm_loop(traffic, **options):
     return loop
 
 
+def load_version(ranker, bundle):
+    """As a scorer's loader does."""
+    policy = ranker.surfaces["default"].new("policy", bundle)
+    list(ranker.warm("default", policy))
+    ranker.install("default", policy, 1)
+
+
 def to_bytes(event):
     return json.dumps(event).encode()

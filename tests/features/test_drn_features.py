@@ -23,7 +23,7 @@ def test_crosses_count_each_property_in_each_of_the_five_windows():
     profile.shown.add(T0 - 2 * HOUR, ["new"])
     rows = catalogue.rows(["new", "unknown"])
     feed = encode_request(observe(catalogue, settings.learning.activeness, profile, {}, rows, T0, T0))
-    crosses = np.expm1(feed["action"][:, :CROSSES]).round().reshape(2, PROPERTIES, -1)[..., :7]
+    crosses = np.expm1(feed["action"][:, :CROSSES]).round().reshape(2, PROPERTIES, -1)
     own_id, category, topic, provider = crosses[0, :4].tolist()
     assert category == [1, 2, 3, 4, 6, 0, 1]
     assert provider == [1, 1, 2, 2, 3, 0, 1]

@@ -46,7 +46,7 @@ def test_a_location_puts_the_ad_before_that_item(location, expected):
             return Placement(snapshot.listed if location else None, location - 1, 0.0, 1.0)
 
     loop = new_loop(model="trending", uniform_share=0, ads="dear", ad_load=1)
-    loop.ranker.install("default+ads", Fixed(), 1, warm=False)
+    loop.ranker.install("default+ads", Fixed(), 1)
     answer = loop.send(Request("r", candidates=["x", "y"], ads=["z"], ts=T0))
     assert "".join(item.item_id for item in answer.items) == expected
 

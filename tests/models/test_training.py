@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from tests.support.offline import T0, new_loop, visit
+from tests.support.offline import T0, new_loop, planted_traffic, stock, visit
 from tidefeed.models.priorities import UNSEEN
 from tidefeed.models.replay import USER_LISTS, Ring
 
@@ -105,3 +105,17 @@ def test_the_list_that_is_explained_worst_gets_the_highest_priority(variant, pri
     training.step()
     found = priorities(training.recent)
     assert found["c"] > 2 * found["a"] > 0 if prioritised else not any(found.values())
+
+
+def test_every_new_list_is_in_one_of_the_next_batches(monkeypatch):
+    loop = new_loop()
+    stock(loop)
+    planted_traffic(loop, 8, publish=False)
+    training, taught = loop.trainings["default"], set()
+    monkeypatch.setattr(training.learner, "step", lambda examples: taught.update(map(id, examples)))
+    before = training.tallies.lists
+    planted_traffic(loop, 1, start=8, publish=False)
+    new = [held for held in training.recent.held if held.transition.request_id.startswith("r8-")]
+    assert training.tallies.lists - before == 50
+    assert len(new) > 40
+    assert all(id(held.example) in taught for held in new)

@@ -132,7 +132,7 @@ def test_the_caps_survive_the_loss_of_a_scorer_s_memory():
 def test_a_late_answer_and_a_failing_model_give_the_list_without_an_ad():
     loop = feed()
     late = loop.ranker.answer(Request("r", "u", k=4, candidates=SHELF, ts=T0), T0, "late")[0]
-    loop.ranker.install("default+ads", object(), 1, warm=False)
+    loop.ranker.install("default+ads", object(), 1)
     for answer in (late, ask(loop)):
         assert [item.ad for item in answer.items] == [False] * 4
 

@@ -1,10 +1,11 @@
 import pytest
 
-from tests.support.offline import SHELF, T0, new_loop, stock
+from tests.support.offline import SHELF, T0, new_loop, planted_traffic, stock
 from tidefeed.core.events import Item, Request
 from tidefeed.features.profile import Profile
 from tidefeed.features.state import encode_value
 from tidefeed.serving.profiles import is_forgotten
+from tidefeed.serving.ranker import Ask
 
 
 @pytest.fixture
@@ -69,3 +70,17 @@ def test_a_model_that_fails_on_a_request_gives_a_fallback():
 def test_the_scorer_can_tell_a_forgotten_profile():
     assert is_forgotten(encode_value(Profile(forgotten=True, forget_ts=T0, erased_until=T0)))
     assert not any(map(is_forgotten, [b"", encode_value(Profile())]))
+
+
+def test_a_batch_is_answered_as_its_requests_would_be_one_by_one():
+    loops = new_loop(), new_loop()
+    for loop in loops:
+        stock(loop)
+        _, now = planted_traffic(loop, 2)
+    asks = [
+        Ask(Request(f"r{n}", f"u1-{n}", k=3, candidates=SHELF[n:] if n % 3 else None, ts=now), now, fallback)
+        for n, fallback in enumerate([None, None, "late", None, None, "warming"])
+    ]
+    singly = [loops[0].ranker.answer(ask.request, ask.at, ask.fallback) for ask in asks]
+    assert loops[1].ranker.answer_all(asks) == singly
+    assert [answer.fallback for answer, _ in singly] == [ask.fallback for ask in asks]

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 
 from tidefeed.core.errors import DamagedError
 from tidefeed.core.records import Manifest
@@ -12,6 +13,7 @@ from tidefeed.serving.ranker import Ranker
 from tidefeed.serving.registry import Surface
 from tidefeed.serving.store import ModelStore
 
+_PAUSE_S = 0.002  # a busy thread would make the serving one wait for the interpreter at each library call
 log = logging.getLogger(__name__)
 
 
@@ -48,6 +50,8 @@ class Loader(threading.Thread):
                 problem = problem or f"{surface.name}: version {manifest.version} was not loaded: {error}"
                 log.error(problem)
                 continue
+            for _ in self._ranker.warm(surface.name, policy):
+                time.sleep(_PAUSE_S)
             self._ranker.install(surface.name, policy, manifest.version)
             break
         # Replaced, not changed, since the serving loop reads it.

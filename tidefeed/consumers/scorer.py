@@ -1,10 +1,12 @@
 """Answers requests. It needs no other role to be running, and never imports torch."""
 
 import secrets
+import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,13 +24,19 @@ from tidefeed.core.records import Entry, Forward, decode_forward
 from tidefeed.core.topics import SCORER_INPUTS, home_partition
 from tidefeed.core.worker import Every, Worker
 from tidefeed.serving.profiles import Profiles
-from tidefeed.serving.ranker import Ranker
+from tidefeed.serving.ranker import Ask, Ranker
 from tidefeed.serving.registry import new_catalogue
 
-_BATCH = 64
+_BATCH, _STAGED = 64, 16  # records that are read at a time, and requests that are ranked together
 _UPDATES = 12  # state records between two looks at the requests, so that none waits behind a burst
 _WARM_UP_S = 1.0
 _encode_json = msgspec.json.Encoder().encode
+
+
+class _Waiting(NamedTuple):
+    ask: Ask
+    arrived: float  # by the broker's clock, even on a driven one
+    topic: str | None
 
 
 class Scorer:
@@ -58,8 +66,8 @@ class Scorer:
             records = self._inputs.read(_BATCH, 0 if busy else POLL_S)
             if records and self._state.behind:
                 self._warm_up()
-            for record in records:
-                self._handle(record)
+            if records:
+                self._handle(records)
             if records and len(records) < _BATCH:
                 time.sleep(0)  # lets the producer's thread send the answers before any chore
             if busy or chores_due():
@@ -111,30 +119,51 @@ class Scorer:
         for _, key, raw in profiles:
             self._ranker.note(key, raw)
 
-    def _handle(self, record: Record) -> None:
+    def _handle(self, records: list[Record]) -> None:
+        batch: dict[str, _Waiting] = {}  # by reader
+        for waiting in filter(None, map(self._admit, records)):
+            request = waiting.ask.request
+            reader = request.user_id or request.request_id
+            if reader in batch or len(batch) == _STAGED:
+                self._answer(batch.values())
+                batch = {}
+            batch[reader] = waiting
+        self._answer(batch.values())
+
+    def _admit(self, record: Record) -> _Waiting | None:
+        """None if the request has been refused, or passed to the scorer that holds its user."""
         forwarded = record.topic == "forwards"
         sent = decode_forward(record.value) if forwarded else Forward(record.arrived, record.value)
         try:
             request = self._parser.record(Request, sent.raw, sent.arrived)
             topic = request.reply_to and self._replier.topic(request.reply_to)
         except InvalidEventError as error:
-            return self._refuse(record, sent.raw, str(error))
+            self._refuse(record, sent.raw, str(error))
+            return None
         user, fallback = request.user_id, None
         home = home_partition(user, self._partitions) if user else None
         if (time.time() - sent.arrived) * 1000 > request.deadline_ms:
             fallback = "late"
         elif home is not None and home not in self._profiles.held and not forwarded:
             self._worker.sender.send("forwards", encode(sent), None, home)
-            return
+            return None
         elif ("profiles", home) in self._state.behind:
             fallback = "warming"
-        at, self._latest_ts = self._inputs.arrival(sent.arrived, request.ts), request.ts
-        answer, decision = self._ranker.answer(request, at, fallback)
-        self._send(answer, topic)
-        self._answered(answer.surface, answer.fallback or "").inc()
-        LATENCY.observe(time.time() - sent.arrived)
-        if decision:
-            self._inputs.emit(Entry(at, user or "", decision), user or request.request_id)
+        self._latest_ts = request.ts
+        return _Waiting(
+            Ask(request, self._inputs.arrival(sent.arrived, request.ts), fallback), sent.arrived, topic
+        )
+
+    def _answer(self, batch: Collection[_Waiting]) -> None:
+        outcomes = list(zip(batch, self._ranker.answer_all([each.ask for each in batch]), strict=True))
+        for waiting, (answer, _) in outcomes:
+            self._send(answer, waiting.topic)
+        for waiting, (answer, decision) in outcomes:
+            self._answered(answer.surface, answer.fallback or "").inc()
+            LATENCY.observe(time.time() - waiting.arrived)
+            if decision:
+                user = answer.user_id or ""
+                self._inputs.emit(Entry(waiting.ask.at, user, decision), user or answer.request_id)
 
     def _refuse(self, record: Record, raw: bytes, reason: str) -> None:
         self._inputs.dead_letter(record, reason)
@@ -152,4 +181,5 @@ class Scorer:
 
 
 def run(worker: Worker) -> None:
+    sys.setswitchinterval(0.0005)  # how long the thread that loads models may hold up a request
     Scorer(worker).run()

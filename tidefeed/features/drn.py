@@ -24,15 +24,15 @@ _EDGES = WINDOWS[:-1]
 # A trail entry falls in one of ten buckets: clicked or shown, by the shortest window that holds it.
 _WITHIN = np.triu(np.ones((_SPANS, _SPANS), np.float32))  # [bucket, window]
 _TOTALS = np.kron(np.eye(2, dtype=np.float32), _WITHIN)  # [10, 10]
-# Clicks by window, shown lately, shown at all, and a place for the clicks beyond those expected.
-_CROSSED = np.ascontiguousarray(_TOTALS[:, [0, 1, 2, 3, 4, 5, 9, 4]])
+# Clicks by window, shown lately, and shown at all.
+_CROSSED = np.ascontiguousarray(_TOTALS[:, [0, 1, 2, 3, 4, 5, 9]])
 _CLOCK = [pack_tokens([token(f"hour={h % 24}"), token(f"weekday={h // 24}")]) for h in range(7 * 24)]
 _NUMBERS = np.arange(1, VOCABULARY, dtype=np.int16)
 _FRESHNESS = np.array([-1 / (6 * HOUR), -1 / (2 * DAY), -1 / (30 * DAY)], np.float32)
 # A rate drawn towards any prior p is c / (s + m) + p · (1 − s / (s + m)), so the network gets both terms.
 _PRIORS = np.array([10, 10, 15, 15, 150] * 2, np.float32)  # m, for each window
 _SHOWN_TWICE = np.tile(np.eye(2 * _SPANS, dtype=np.float32)[:, SHOWN], 2)
-_USER_PRIORS, _CROSS_PRIOR = (3, 20), 4
+_USER_PRIORS = 3, 20
 
 TRAITS, CONTEXT, BAGS = 0, 1, 2 + _SPANS
 CROSSES = PROPERTIES * _CROSSED.shape[1]
@@ -78,21 +78,21 @@ def encode_request(snapshot: Snapshot) -> dict[str, Array]:
         "tokens": tokens.astype(np.int32)[None],  # [1, t]
         "bags": bags,  # [1, BAGS, t]
         "state": np.array([[*state, snapshot.activeness]], np.float32),  # [1, STATE_WIDTH]
-        "action": _action(snapshot, buckets, counts[_SPANS - 1] / (counts[-1] + 1)),  # [n, ACTION_WIDTH]
+        "action": _action(snapshot, buckets),  # [n, ACTION_WIDTH]
     }
 
 
-def _action(snapshot: Snapshot, buckets: Array, usual: float) -> Array:
+def _action(snapshot: Snapshot, buckets: Array) -> Array:
     counts = snapshot.counts
     freshness = np.fmax(np.exp(np.maximum(snapshot.ages, 0)[:, None] * _FRESHNESS), 0)  # unknown is old
     rates = counts / (counts @ _SHOWN_TWICE + _PRIORS)
     return np.concatenate(
-        (_crosses(snapshot, buckets, usual), np.log1p(counts) / 4, rates, freshness), axis=1
+        (_crosses(snapshot, buckets), np.log1p(counts) / 4, rates, freshness), axis=1
     )
 
 
-def _crosses(snapshot: Snapshot, buckets: Array, usual: float) -> Array:
-    """How often each property of each candidate occurs in the trail, whose clicks per showing are `usual`."""
+def _crosses(snapshot: Snapshot, buckets: Array) -> Array:
+    """How often each property of each candidate occurs in the trail."""
     trail = snapshot.trail
     # Number the trail's distinct tokens, so that the counts fit a small table. 0 is for all other tokens.
     numbers = np.zeros(VOCABULARY, np.int16)
@@ -101,7 +101,5 @@ def _crosses(snapshot: Snapshot, buckets: Array, usual: float) -> Array:
     cells = numbers.take(trail).astype(np.intp) * (2 * _SPANS) + buckets[:, None]
     table = np.bincount(cells.ravel(), minlength=(trail.size + 1) * 2 * _SPANS).astype(np.float32)
     table[: 2 * _SPANS] = 0
-    counts = table.reshape(-1, 2 * _SPANS) @ _CROSSED
-    columns, clicked, expected = np.log1p(counts), counts[:, -1], counts[:, -2] * usual
-    columns[:, -1] = (clicked - expected) / (clicked + expected + _CROSS_PRIOR)
-    return columns.take(numbers.take(snapshot.properties), 0).reshape(len(snapshot.ages), -1)  # [n, CROSSES]
+    logs = np.log1p(table.reshape(-1, 2 * _SPANS) @ _CROSSED)
+    return logs.take(numbers.take(snapshot.properties), 0).reshape(len(snapshot.ages), -1)  # [n, CROSSES]

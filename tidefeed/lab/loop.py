@@ -82,4 +82,4 @@ class Loop:
         except DamagedError as error:
             log.warning("a version of %s was rejected: %s", name, error)
         else:
-            self.ranker.install(name, policy, self.ranker.version(name) + 1, warm=False)
+            self.ranker.install(name, policy, self.ranker.version(name) + 1)

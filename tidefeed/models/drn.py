@@ -34,7 +34,7 @@ from tidefeed.models.vocabulary import Census
 from tidefeed.serving.drn import DrnOptions
 
 _REQUEST_AXES = {"tokens": [1], "bags": [2], "action": [0], "items": [0]}
-_TD_WEIGHT = 0.1  # of the squared errors, beside the log loss
+_REST_WEIGHT = 0.1  # of its squared error, beside the log loss
 _DECAY = {"weight_decay": 0.2}
 _USUAL_OVER = 500  # steps
 # Embeddings start at zero, where a user's and an item's give each other no gradient, so they start fast.
@@ -134,10 +134,10 @@ class DrnLearner(Learner[DrnNetwork, Example]):
         self.optimiser.param_groups[0]["lr"] = pace * self._options.learning_rate
         click, rest, active = self.errors(self.online, self.target, examples, training=True).unbind(1)
         loss = rest.square().mean()
+        if self._click:  # 1 − |error| is the chance that was given to what happened
+            loss = _REST_WEIGHT * loss - (1 - click.abs()).clamp(min=1e-6).log().mean()
         if self._options.beta:
             loss = loss + active.nan_to_num(0).square().mean()
-        if self._click:  # 1 − |error| is the chance that was given to what happened
-            loss = _TD_WEIGHT * loss - (1 - click.abs()).clamp(min=1e-6).log().mean()
         return self.descend(loss)
 
     def observe(self, transition: Transition) -> None:

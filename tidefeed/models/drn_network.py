@@ -25,16 +25,11 @@ _CROSS_GAIN, _RATE_GAIN = 0.3, 4.0
 _SLOT_PACE = 10  # the slots' few weights must settle before the rest has explained their effect away
 
 
-def _tail(first: int, second: int) -> nn.Module:
+def _tail(first: int, second: int) -> nn.Sequential:
     last = nn.Linear(second, HEADS)
     with torch.no_grad():  # these two learn slowly, and would add their initial noise to the first
         last.weight[1:] = last.bias[1:] = 0
     return nn.Sequential(nn.ReLU(), nn.Linear(first, second), nn.ReLU(), last)
-
-
-def _values(heads: Tensor) -> Tensor:
-    logit, rest = heads.split([1, HEADS - 1], 1)
-    return torch.cat([logit.sigmoid(), rest], 1)
 
 
 class Usual(nn.Module):
@@ -87,11 +82,15 @@ class DrnNetwork(nn.Module):
         value, from_user = self.value(users), self.from_user(users) - self.usual.action @ weight
         if owner is not None:
             value, from_user = value[owner], from_user[owner]
-        return value + self.advantage(torch.addmm(items, action, weight) + from_user)
+        hidden, last = torch.addmm(items, action, weight) + from_user, self.advantage[-1]
+        for layer in list(self.advantage)[:-1]:
+            hidden = layer(hidden)
+        return torch.addmm(value + last.bias, hidden, last.weight.T)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         users = self.users(batch["tokens"], batch["bags"], batch["state"])
-        return _values(self.heads(users, self.items(batch["item_tokens"]), batch["action"], batch["owner"]))
+        heads = self.heads(users, self.items(batch["item_tokens"]), batch["action"], batch["owner"])
+        return torch.cat([heads[:, :1].sigmoid(), heads[:, 1:]], 1)
 
     def attention(self, slots: Tensor) -> Tensor:
         """The reward that an item earns in each slot, as a share of what it earns in slot 0."""
@@ -112,11 +111,13 @@ class RequestGraph(nn.Module):
     def __init__(self, network: DrnNetwork, mix: Tensor) -> None:
         super().__init__()
         self.network = network
-        self.mix = nn.Buffer(mix.cpu())
+        first = torch.eye(1, HEADS)
+        self.click, self.rest = nn.Buffer(mix.cpu() * first), nn.Buffer(mix.cpu() * (1 - first))
 
     def forward(self, tokens: Tensor, bags: Tensor, state: Tensor, action: Tensor, items: Tensor) -> Tensor:
         users = self.network.users(tokens, bags, state)
-        return _values(self.network.heads(users, items, action)) @ self.mix
+        heads = self.network.heads(users, items, action).T  # ONNX Runtime is slow along a short last axis
+        return torch.addmm(self.click @ heads.sigmoid(), self.rest, heads).view(-1)
 
 
 Inputs = tuple[dict[str, Array], Array]  # what `encode_request` gave, and the items' tokens

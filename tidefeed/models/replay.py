@@ -60,7 +60,8 @@ class Ring:
             self.held[place], self._priorities[place] = Held(transition), UNSEEN
         return place is not None
 
-    def add(self, transition: Transition) -> None:
+    def add(self, transition: Transition) -> int:
+        """Returns its place."""
         own = self._by_user.get(transition.user, {})
         if transition.user and len(own) >= USER_LISTS:
             place = self._places[transition.user, next(iter(own))]
@@ -73,6 +74,7 @@ class Ring:
         self.held[place : place + 1] = [Held(transition)]
         self._priorities[place] = UNSEEN
         self._index(transition, place)
+        return place
 
     def _index(self, transition: Transition, place: int) -> None:
         self._places[transition.user, transition.request_id] = place
@@ -97,9 +99,6 @@ class Ring:
         self.priorities[:] = priorities
         for place in order:
             self._index(held[place].transition, place)
-
-    def sample(self, count: int, rng: np.random.Generator) -> list[Held]:
-        return [self.held[place] for place in rng.integers(len(self), size=count).tolist()] if count else []
 
     def newest(self, count: int) -> list[Held]:
         return [self.held[place] for place in islice(reversed(self._places.values()), count)]

@@ -1,12 +1,14 @@
 """One surface's learning: what goes into the replay memory, and how many steps it earns."""
 
 import json
+import math
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 from msgspec import Struct
 
+from tidefeed.core.codec import Array
 from tidefeed.core.records import Transition
 from tidefeed.core.settings import LearningSettings
 from tidefeed.features.sampling import in_sample
@@ -18,6 +20,7 @@ from tidefeed.serving.registry import Surface
 HELD_OUT_SHARE = 0.02
 _HELD_OUT_LISTS = 300
 _DIAGNOSED_LISTS = 1000
+_UNTAUGHT_LISTS = 2000
 _BATCH_LISTS = 64
 
 
@@ -28,6 +31,7 @@ class Tallies(Struct):
     steps: int = 0
     owed: float = 0.0  # lists still to be sampled
     major_at: float = -1.0  # event time of the last major update
+    untaught: list[int] = []  # places of recent lists that no batch has had yet
 
 
 class SavedTraining(Struct):
@@ -61,7 +65,7 @@ class Training:
         ring = self.held_out if held_out else self.recent
         first = not ring.revise(lesson) and lesson.revision == 0
         if first:
-            ring.add(lesson)
+            place = ring.add(lesson)
             self.tallies.lists += 1
             self.tallies.shown += len(lesson.items)
             self.tallies.rewarded += sum(reward > 0 for reward in lesson.rewards)
@@ -69,6 +73,8 @@ class Training:
             return
         if first:
             self.learner.observe(lesson)
+            self.tallies.untaught.append(place)
+            del self.tallies.untaught[:-_UNTAUGHT_LISTS]
             self._earn(lesson.ts)
         elif lesson.matured and not self.matured.revise(lesson):
             self.matured.add(lesson)
@@ -103,21 +109,30 @@ class Training:
         self.tallies.owed -= size
         self.tallies.steps += 1
         learner, counts = self.learner, {self.recent: size - matured, self.matured: matured}
-        if isinstance(learner, PrioritisedLearner) and (correction := learner.correction) is not None:
-            return self._prioritised_step(learner, counts, correction)
-        batch = [held for ring, count in counts.items() for held in ring.sample(count, self._rng)]
-        return learner.step(self._examples(batch))
-
-    def _prioritised_step(
-        self, learner: PrioritisedLearner[Any, Any], counts: dict[Ring, int], correction: float
-    ) -> float:
-        drawn = {ring: draw(ring.priorities, n, correction, self._rng) for ring, n in counts.items() if n}
-        batch = [ring.held[place] for ring, (places, _) in drawn.items() for place in places.tolist()]
-        weights = np.concatenate([each for _, each in drawn.values()])
-        loss, errors = learner.weighted_step(self._examples(batch), weights)
+        correction = learner.correction if isinstance(learner, PrioritisedLearner) else None
+        drawn = {
+            ring: (self._rng.integers(len(ring), size=count), np.ones(count))
+            if correction is None
+            else draw(ring.priorities, count, correction, self._rng)
+            for ring, count in counts.items()
+            if count
+        }
+        self._put_in_untaught(drawn[self.recent][0], size)
+        batch = self._examples(
+            [ring.held[at] for ring, (places, _) in drawn.items() for at in places.tolist()]
+        )
+        if correction is None or not isinstance(learner, PrioritisedLearner):
+            return learner.step(batch)
+        loss, errors = learner.weighted_step(batch, np.concatenate([each for _, each in drawn.values()]))
         for ring, (places, _) in drawn.items():
             ring.priorities[places], errors = priority(errors[: len(places)]), errors[len(places) :]
         return loss
+
+    def _put_in_untaught(self, places: Array, size: int) -> None:
+        """By chance alone a list would wait for thousands of others. If there are too many, the newest win."""
+        untaught = self.tallies.untaught
+        count = min(len(untaught), len(places), math.ceil(size / self._settings.replay_ratio))
+        places[:count] = [untaught.pop() % len(self.recent) for _ in range(count)]  # erasure may shrink it
 
     def _examples(self, chosen: list[Held]) -> list[Any]:
         for held in chosen:

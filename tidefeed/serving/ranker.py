@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -33,6 +34,25 @@ _WARM_ITEMS = 256  # at a time, so that the serving thread never waits long for 
 _LATE_DEPTH = 4  # a late answer looks at this many candidates for each slot before it looks at them all
 log = logging.getLogger(__name__)
 
+Outcome = tuple[Recommendation, Decision | None]  # nothing is recorded of a forgotten user
+
+
+@dataclass(slots=True)
+class Ask:
+    request: Request
+    at: float  # its arrival
+    fallback: str | None = None  # asks for the cheap answer, and says why
+
+
+@dataclass(slots=True)
+class _Job:
+    ask: Ask
+    surface: Surface
+    profile: Profile
+    rows: Array
+    order: Order
+    snapshot: Snapshot | None = None  # absent if no model is to rank it
+
 
 class Ranker:
     def __init__(
@@ -52,18 +72,17 @@ class Ranker:
         }
         self._ads = AdDesk(catalogue, self._rng, self._policies, self._observe)
 
-    def install(self, surface: str, policy: Warmable, version: int, *, warm: bool = True) -> None:
-        """Warm the policy on the latest items, and swap it in. It is safe from another thread."""
-        if warm:
+    def warm(self, surface: str, policy: Warmable) -> Iterator[None]:
+        """Fills a policy's cache with the latest items, a slice at a time. It is safe from another thread."""
+        catalogue = self._catalogue
+        rows = np.unique(catalogue.edits.latest(CACHED_ITEMS // 2))
+        for start in range(0, len(rows), _WARM_ITEMS):
             # Serials are read before items and written after them, so a race can only fill a stale serial.
-            catalogue = self._catalogue
-            rows = np.unique(catalogue.edits.latest(CACHED_ITEMS // 2))
-            for start in range(0, len(rows), _WARM_ITEMS):
-                part = rows[start : start + _WARM_ITEMS]
-                policy.warm(
-                    catalogue.serials[part],
-                    (catalogue.cards if self._views[surface].cards else catalogue.tokens)[part],
-                )
+            serials = catalogue.serials[part := rows[start : start + _WARM_ITEMS]]
+            policy.warm(serials, (catalogue.cards if self._views[surface].cards else catalogue.tokens)[part])
+            yield
+
+    def install(self, surface: str, policy: Any, version: int) -> None:
         self._policies[surface] = policy, version
 
     def version(self, surface: str) -> int:
@@ -78,27 +97,45 @@ class Ranker:
         user = key.removeprefix(PROFILE_PREFIX)
         (self.retriever.touch if raw and not is_forgotten(raw) else self.forget)(user)
 
-    def answer(
-        self, request: Request, at: float, fallback: str | None = None
-    ) -> tuple[Recommendation, Decision | None]:
-        """`fallback` asks for the cheap answer, and says why. Nothing is recorded of a forgotten user."""
-        surface, profile = self._look_up(request)
-        rows, order = self._order(request, surface, profile, at, hurried=fallback is not None)
-        version, packed, ad = self.version(surface.name), None, None
-        if fallback or not order.k:
-            slate = draw_greedy(np.zeros(len(rows)), order, 0, self._rng)
-        else:
-            snapshot = self._observe(request, surface.name, profile, rows, at)
-            slate, version, fallback = self._choose(surface.name, snapshot, order)
-            if profile.as_of <= at:
-                packed = snapshot.select(slate.picks[:MAX_TAUGHT]).pack()
-        rows = rows.take(slate.picks)
+    def answer(self, request: Request, at: float, fallback: str | None = None) -> Outcome:
+        return self.answer_all([Ask(request, at, fallback)])[0]
+
+    def answer_all(self, asks: Sequence[Ask]) -> list[Outcome]:
+        """Each stage runs for the whole batch, which keeps its code and tables in the processor's cache.
+
+        A user may come only once in a batch, since an answer bears on their next one.
+        """
+        readers = [self._look_up(ask.request) for ask in asks]
+        jobs = [
+            _Job(ask, *reader, *self._order(ask.request, *reader, ask.at, hurried=ask.fallback is not None))
+            for ask, reader in zip(asks, readers, strict=True)
+        ]
+        for job in jobs:
+            if job.order.k and not job.ask.fallback:
+                job.snapshot = self._observe(
+                    job.ask.request, job.surface.name, job.profile, job.rows, job.ask.at
+                )
+        choices = list(map(self._choose, jobs))
+        return [self._conclude(job, *choice) for job, choice in zip(jobs, choices, strict=True)]
+
+    def _conclude(self, job: _Job, slate: Slate, version: int, fallback: str | None) -> Outcome:
+        request, at, surface, profile, packed, ad = (
+            job.ask.request,
+            job.ask.at,
+            job.surface,
+            job.profile,
+            None,
+            None,
+        )
+        if job.snapshot and profile.as_of <= at:
+            packed = job.snapshot.select(slate.picks[:MAX_TAUGHT]).pack()
+        rows = job.rows.take(slate.picks)
         items = self._catalogue.ids.take(rows).tolist()
         user = "" if profile.forgotten else request.user_id or ""
         if user and request.candidates is None:
             self.retriever.remember(user, items, request.ts)
         if surface.settings.ads and items and fallback in (None, "no_model", "model_error"):
-            ad = self._ads.add(request, surface, profile, at, Organic(rows, order, slate, items))
+            ad = self._ads.add(request, surface, profile, at, Organic(rows, job.order, slate, items))
         answer = self._recommendation(request, surface, items, slate, version, fallback)
         if ad and ad.slot is not None:
             answer.items[ad.slot].ad = True
@@ -170,8 +207,12 @@ class Ranker:
             self._catalogue, self._rule, profile, request.context, rows, request.ts, at, view, name
         )
 
-    def _choose(self, name: str, snapshot: Snapshot, order: Order) -> tuple[Slate, int, str | None]:
+    def _choose(self, job: _Job) -> tuple[Slate, int, str | None]:
+        """The slate, the version, and the reason if it is a fallback."""
+        name, snapshot, order = job.surface.name, job.snapshot, job.order
         policy, version = self._policies.get(name, (None, 0))
+        if snapshot is None:
+            return draw_greedy(np.zeros(len(job.rows)), order, 0, self._rng), version, job.ask.fallback
         if policy is None:
             return self._stand_in.choose(snapshot, order, self._rng), version, "no_model"
         try:

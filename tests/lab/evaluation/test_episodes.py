@@ -38,7 +38,7 @@ class Spy:
 def test_each_page_sees_the_feedback_on_earlier_pages_and_the_real_state_sees_none():
     loop, spy, items = new_loop(model="trending"), Spy(), [f"sport{n}" for n in range(6)]
     stock(loop)
-    loop.ranker.install("default", spy, 1, warm=False)
+    loop.ranker.install("default", spy, 1)
     scores = rerank(loop, Settings(), Request("r", "u", ts=T0), logged("r", "u", T0, items, items), 2)
     assert (spy.clicks, sorted(scores.values())) == ([0, 2, 4], [-5, -4, -3, -2, -1, 0])
     assert list(scores) != items  # the logged order does not break ties
