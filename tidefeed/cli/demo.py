@@ -8,7 +8,8 @@ from pathlib import Path
 from tidefeed.cli.broker import KAFKA_VERSION, free_port
 from tidefeed.cli.deployment import Deployment
 from tidefeed.core.errors import TidefeedError
-from tidefeed.core.settings import DEFAULT_SURFACE, Settings, ads_name
+from tidefeed.core.events import DEFAULT_SURFACE
+from tidefeed.core.settings import Settings, ads_name
 from tidefeed.core.times import DAY
 from tidefeed.lab.driver import Driver
 from tidefeed.lab.stages import STAGES, Stage
@@ -84,9 +85,8 @@ class _Show:
             f"{totals.returns:,} returns went through Kafka.\n"
             f"{self._model} began untrained and reached version {self._version()}.\n"
         )
-        print(
-            f"{'Simulated':<12}{self._measure + ', last third':>26}{'whole run':>12}{'clicks':>9}{'visits':>9}"
-        )
+        third = f"{self._measure}, last third"
+        print(f"{'Simulated':<12}{third:>26}{'whole run':>12}{'clicks':>9}{'visits':>9}")
         late, whole = self._since((len(self._history) - 1) * 2 // 3), self._since(0)
         for name, world in self._worlds.items():
             tally = world.tally

@@ -29,9 +29,7 @@ def print_arms(arms: list[ArmReport]) -> None:
             _estimate(arm.return_rate, ".1%"),
         )
         print(f"{arm_name(arm.surface, arm.arm):<20}{arm.users:>9,}   {''.join(rates).rstrip()}")
-    print(
-        "± is a 95% interval over users, given enough of them. Better and worse are against the surface's main arm."
-    )
+    print("± is a 95% interval over users, if there are enough. Better and worse are against the main arm.")
 
 
 def print_status(status: Status) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import Struct
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from tidefeed.core.errors import TidefeedError
 from tidefeed.core.kafka import Sender
@@ -111,7 +111,8 @@ def print_versions(versions: list[Version]) -> None:
     if not versions:
         print("No surface has a version yet. `tidefeed status` says why.")
         return
-    table = Table("surface", "model", "version", "", "created", "lists", "checks", box=None)
+    whole = [Column(name, no_wrap=True) for name in ("surface", "model", "version", "", "created", "lists")]
+    table = Table(*whole, Column("checks", overflow="fold"), box=None)
     for each in versions:
         state = ", ".join(["serving"] * each.serving + ["pinned"] * each.pinned)
         table.add_row(

@@ -81,5 +81,5 @@ def report(progresses: Iterable[Progress]) -> list[ArmReport]:
                     verdict = "better" if value > theirs else "worse"
             least, most = (-math.inf, math.inf) if MEASURES[index] == "reward" else (0.0, 1.0)
             estimates.append(Estimate(value, max(least, value - margin), min(most, value + margin), verdict))
-        reports.append(ArmReport(surface, arm, *map(round, sums[:3]), *estimates))  # type: ignore[arg-type, call-arg]
+        reports.append(ArmReport(surface, arm, *map(round, sums[:3]), *estimates))  # type: ignore[arg-type]
     return reports

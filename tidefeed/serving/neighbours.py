@@ -32,7 +32,7 @@ def embed(catalogue: Catalogue, rows: Array) -> Array:
     """[n, WIDTH] of length 1: the item's own vector, or else its hashed tokens. Zeros if it has neither."""
     vectors = np.zeros((len(rows), WIDTH), np.float32)
     vectors[:, :VECTOR] = given = catalogue.vectors.take(rows, 0)
-    (plain,) = (~given.any(axis=1)).nonzero()
+    plain = np.flatnonzero(~given.any(axis=1))
     if len(plain):
         vectors[plain] = _hashed(catalogue.tokens.take(rows.take(plain)).tolist())
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
@@ -92,7 +92,7 @@ class Neighbours:
         """[WIDTH] as in the index. Zeros for an item of which nothing is known."""
         held = row < len(self._serials) and self._serials[row] == self._catalogue.serials[row]
         if held and self._prints[row] and not self.growing:
-            return self._index.get(row, dtype="i8")
+            return np.asarray(self._index.get(row, dtype="i8"))
         return _quantised(embed(self._catalogue, np.array([row]))[0])
 
     def near(self, vector: Array, count: int) -> tuple[Array, Array]:

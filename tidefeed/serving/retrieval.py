@@ -73,7 +73,7 @@ class Retriever:
 
     def tend(self) -> bool:
         """About a millisecond of upkeep. Call it between requests, and again soon if it returns true."""
-        steps = [
+        steps: list[Callable[[], object]] = [
             lambda: self._shelves and self._shelves.step(self._now, self._at),
             lambda: self._co_clicks and self._co_clicks.step(),
             lambda: self.neighbours and self.neighbours.step(self._now),

@@ -79,7 +79,7 @@ def new_app(
         return as_json(Problem(str(error)), 503)
 
     app.include_router(dashboard(settings, watch))
-    return Guard(app, settings.web.token and settings.web.token.get_secret_value())
+    return Guard(app, settings.web.token.get_secret_value() if settings.web.token else None)
 
 
 def new_server(app: ASGIApp) -> uvicorn.Server:
