@@ -34,8 +34,9 @@ class Identities:
             until = profile.forget_ts - (0 if profile.forgotten else _JUST_BEFORE)
             return Profile(forgotten=profile.forgotten, forget_ts=profile.forget_ts, erased_until=until)
         if not profile.forgotten and record.ts > profile.erased_until:
-            self.relayed += [Entry(at, old, Bequest(record.ts, user)) for old in record.merge_from]
-            profile.aliases = list(dict.fromkeys([*profile.aliases, *record.merge_from]))[-4 * MAX_MERGED :]
+            others = [old for old in record.merge_from if old != user]
+            self.relayed += [Entry(at, old, Bequest(record.ts, user)) for old in others]
+            profile.aliases = list(dict.fromkeys([*profile.aliases, *others]))[-4 * MAX_MERGED :]
             if record.features or record.history or not record.merge_from:
                 self._describe(user, profile, record, at)
         return profile
