@@ -50,10 +50,11 @@ def app(live):
     return live[1]
 
 
-def transitions(app, request_id):
+def transitions(app, *request_ids):
     app.settle(WINDOW_S)
     lessons = (decode_lesson(record.value) for record in read_topic(app.kafka, "transitions"))
-    return [t for t in lessons if isinstance(t, Transition) and t.request_id == request_id]
+    found = [t for t in lessons if isinstance(t, Transition) and t.request_id in request_ids]
+    return sorted(found, key=lambda transition: request_ids.index(transition.request_id))
 
 
 def run(live, *arguments):
@@ -401,7 +402,7 @@ def test_what_describes_an_item_a_user_and_a_moment_reaches_the_models_inputs(ap
     app.ask(request_id="own", user_id="eve", surface="plain", candidates=["full"], context={"app": "ios"})
     app.send("impressions", request_id="own", user_id="eve", items=["full"])
     app.send("impressions", request_id="theirs", items=["full"], surface="plain", context={"app": "web"})
-    own, theirs = (unpack_snapshot(transitions(app, name)[-1].step.snapshot) for name in ("own", "theirs"))
+    own, theirs = (unpack_snapshot(each.step.snapshot) for each in transitions(app, "own", "theirs"))
     assert own.tokens == feature_tokens("user", {"city": "Oslo"}) + feature_tokens("context", {"app": "ios"})
     assert theirs.tokens == feature_tokens("context", {"app": "web"})
     assert own.item_tokens.tolist() == [item_tokens(Item("full", entities=["Q1", "Q2"], **described))]
