@@ -13,7 +13,7 @@ from tidefeed.core.events import Click, Impression, Request, User
 FIRST_TEST_DATE = "20220501"
 PRIOR_RATE, PRIOR_SHOWN = 0.44, 10
 COUNTED = ("video", "author", "tag", "user", "user author", "user tag", "user video", "user tab", "video tab")
-MOST_CODES = 60
+MOST_CODES = 20
 WATCHED = ("video", "author", "user")
 
 
@@ -157,7 +157,7 @@ def lightgbm(history, rich=False):
         elif isinstance(event, Click) and event.kind == "click" and event.dwell_ms is not None:
             counters.watch(event)
     frame = pl.DataFrame(rows, infer_schema_length=None)
-    # Trees learn a code with hundreds of values by heart.
+    # Trees learn a code with many values by heart.
     frame = frame.drop(c.name for c in frame if c.dtype == pl.String and c.n_unique() > MOST_CODES)
     named = [number for number, kind in enumerate(frame.dtypes) if kind == pl.String]
     inputs = frame.with_columns(pl.col(pl.String).rank("dense")).cast(pl.Float64).to_numpy()
