@@ -1,6 +1,8 @@
 """Prints each figure beside its reference from the same run. Run it while nothing else does.
 
-python -m benchmarks [scoring] [latency] [streams] [resilience] [soak]
+python -m benchmarks [NAME ...]
+
+A name is a module of this package that has `run`. docs/benchmarks.md says what each measures.
 """
 
 import importlib
@@ -8,7 +10,17 @@ import os
 import platform
 import sys
 
-DEFAULT = ["scoring", "latency", "streams"]
+DEFAULT = [
+    "scoring",
+    "latency",
+    "streams",
+    "throughput",
+    "trainer",
+    "freshness",
+    "gateway",
+    "interfaces",
+    "commands",
+]
 
 
 class Report:
@@ -17,8 +29,9 @@ class Report:
         figures = f"{ours:>8.{digits}f} {unit:<3} {reference:<28}{theirs:>8.{digits}f} {unit:<3}"
         print(f"{name:<44}{figures}{comparison:>10}  {target}", flush=True)
 
-    def figure(self, name, value, unit, at_most=None):
+    def figure(self, name, value, unit, at_most=None, at_least=None):
         target = f"at most {at_most}: {'met' if value <= at_most else 'MISSED'}" if at_most else ""
+        target += f"at least {at_least}: {'met' if value >= at_least else 'MISSED'}" if at_least else ""
         print(f"{name:<44}{value:>8.1f} {unit:<10}  {target}", flush=True)
 
     def ratio(self, name, ours, reference, theirs, unit, at_most=None):

@@ -1,4 +1,4 @@
-"""How often an experiment on simulated readers gives a verdict: between equal arms, and for DRN against random.
+"""How often an experiment on simulated readers gives a verdict: for equal arms, and DRN against random.
 
 python -m benchmarks experiments
 """

@@ -25,9 +25,9 @@ WINDOW_S = 5
 class Load:
     """An application that sends on a fixed schedule, to tidefeed or to the echo loop."""
 
-    def __init__(self, kafka, traffic):
+    def __init__(self, kafka, traffic, feedback_to=None):
         self._traffic = traffic
-        self._sender, self._feedback = Sender(kafka), Sender(kafka, {"linger.ms": 20})
+        self._sender, self._feedback = Sender(kafka), Sender(feedback_to or kafka, {"linger.ms": 20})
         self._reader = follow_recommendations(kafka, Admin(kafka))
 
     def run(self, *phases, feedback=False, **fields):
@@ -91,30 +91,43 @@ def percentiles(rounds):
     return np.median([np.percentile(each, [50, 99]) for each in rounds], axis=0)
 
 
+def start_echo(system):
+    """Returns the settings that reach it."""
+    kafka = system.kafka.model_copy(update={"prefix": "echo."})
+    Admin(kafka).ensure_topics()
+    system.supervisor.start("echo", [sys.executable, "-m", "benchmarks.echo", kafka.bootstrap])
+    return kafka
+
+
 def run(report):
     traffic = Traffic(time.time())
     with live(learning={"click_window_s": WINDOW_S}) as system:
-        echo_kafka = system.kafka.model_copy(update={"prefix": "echo."})
-        Admin(echo_kafka).ensure_topics()
-        system.supervisor.start("echo", [sys.executable, "-m", "benchmarks.echo", echo_kafka.bootstrap])
+        echo_kafka = start_echo(system)
         prepare(system, traffic)
-        with closing(Load(echo_kafka, traffic)) as echo, closing(Load(system.kafka, traffic)) as ours:
+        with (
+            closing(Load(echo_kafka, traffic, system.kafka)) as echo,
+            closing(Load(system.kafka, traffic)) as ours,
+        ):
             for load in (echo, ours):  # the broker's JIT compiler needs traffic first
                 load.run((2 * SECONDS, RATE))
-            rounds = {"echo": [], "serving": [], "learning": []}
-            for _ in range(ROUNDS):
-                rounds["echo"].append(echo.run((SECONDS, RATE))[0])
-                latencies, answers = ours.run((SECONDS, RATE))
-                rounds["serving"].append(latencies)
-                assert not any("fallback" in answer for answer in answers)
-            ours.run((2 * WINDOW_S, RATE), feedback=True)
-            for _ in range(ROUNDS):
-                latencies, answers = ours.run((SECONDS, RATE), feedback=True)
-                rounds["learning"].append(latencies)
-                assert answers[-1]["version"] > answers[0]["version"]
-    bare = percentiles(rounds["echo"])
-    for name, label, limits in [("serving", "", (1, 3)), ("learning", ", trainer running", (None, None))]:
-        for which, value, base, limit in zip(
-            ("p50", "p99"), percentiles(rounds[name]), bare, limits, strict=True
-        ):
-            report.excess(f"{which} at {RATE} requests/s{label}", value, "bare echo loop", base, "ms", limit)
+            for feedback in (False, True):
+                rounds = []
+                if feedback:
+                    ours.run((2 * WINDOW_S, RATE), feedback=True)
+                for _ in range(ROUNDS):
+                    bare = echo.run((SECONDS, RATE), feedback=feedback)[0]
+                    latencies, answers = ours.run((SECONDS, RATE), feedback=feedback)
+                    rounds.append((latencies, bare))
+                    assert not any("fallback" in answer for answer in answers)
+                    assert (answers[-1]["version"] > answers[0]["version"]) == feedback
+                (p50, p99), (bare50, bare99) = map(percentiles, zip(*rounds, strict=True))
+                if feedback:
+                    report.excess(
+                        "p50, with feedback and training", p50, "echo, under that load", bare50, "ms"
+                    )
+                    report.ratio(
+                        "p99, with feedback and training", p99, "echo, under that load", bare99, "ms", 2
+                    )
+                else:
+                    report.excess(f"p50 at {RATE} requests/s", p50, "bare echo loop", bare50, "ms", 1)
+                    report.excess(f"p99 at {RATE} requests/s", p99, "bare echo loop", bare99, "ms", 3)

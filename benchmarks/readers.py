@@ -33,7 +33,7 @@ POLICIES = {
 
 
 class Bandit:
-    """Vowpal Wabbit's contextual bandit on DRN's own inputs, with its uniform share and its slot in training."""
+    """Vowpal Wabbit's contextual bandit, with DRN's inputs, uniform share and slot in training."""
 
     def __init__(self, rate=0.02):
         self._workspace = vowpalwabbit.Workspace(f"--cb_adf --cb_type mtr -q UA -b 22 -l {rate} --quiet")
@@ -84,9 +84,7 @@ def run(_report):
     with ProcessPoolExecutor() as pool:
         runs = list(pool.map(play, *zip(*product(POLICIES, SEEDS), strict=True)))
     results = dict(zip(POLICIES, np.reshape(runs, (len(POLICIES), len(SEEDS), 3)), strict=True))
-    print(
-        "Simulated | clicks a starting reader | click rate | active at the end | drn less this: clicks | active"
-    )
+    print("Simulated | clicks a starting reader | click rate | active at the end | drn's lead | in active")
     for name, own in results.items():
         lead = results["drn"] - own
         print(" | ".join([name, *map(interval, own.T), interval(lead[:, 0]), interval(lead[:, 2])]))

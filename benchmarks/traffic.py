@@ -11,6 +11,11 @@ USERS, ITEMS, CANDIDATES, K = 10_000, 20_000, 100, 10
 HISTORY = 30
 
 
+def appeal(item_id):
+    """The chance of a click, a tenth on average. A model must have something to learn before it serves."""
+    return 0.02 if item_id[-1] in "02468" else 0.18
+
+
 class Traffic:
     """Items have 10 features, and each request 30 of user and context, as the peer's lines do."""
 
@@ -57,10 +62,12 @@ class Traffic:
         } | fields
 
     def feedback(self, answer):
-        """The whole list is shown, and one item in ten is clicked."""
+        """The whole list is shown, and one item in ten is clicked. An echo shows its first candidates."""
         ids = {"request_id": answer["request_id"], "user_id": answer["user_id"]}
-        shown = [item["item_id"] for item in answer["items"]]
-        clicks = [("clicks", ids | {"item_id": item}) for item in shown if self.rng.random() < 0.1]
+        shown = (
+            [item["item_id"] for item in answer["items"]] if "items" in answer else answer["candidates"][:K]
+        )
+        clicks = [("clicks", ids | {"item_id": item}) for item in shown if self.rng.random() < appeal(item)]
         return [("impressions", ids | {"items": shown}), *clicks]
 
 

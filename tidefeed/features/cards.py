@@ -46,5 +46,5 @@ def card_of(item: Item, tokens: bytes) -> bytes:
         (e.id, e.mention[:_TITLE_CHARACTERS]) if isinstance(e, Entity) else (e, "") for e in item.entities
     ]
     vector = fit_vector(item.vector) if item.vector else b""
-    value = item.ad and item.ad.value
+    value = item.ad.value if item.ad else None
     return pack_card(Card(tokens, item.title[:_TITLE_CHARACTERS], entities[:_ENTITIES], vector, value))

@@ -1,0 +1,42 @@
+"""The trainer's CPU for each step, from transitions' bytes on, beside the torch step on ready tensors."""
+
+import time
+from unittest.mock import patch
+
+import torch
+
+from benchmarks.models import cpu_us
+from benchmarks.traffic import Traffic, warm_loop
+from tidefeed.core.codec import encode
+from tidefeed.core.records import decode_lesson
+from tidefeed.core.settings import LearningSettings
+from tidefeed.models import drn
+from tidefeed.models.training import Training
+
+WARM_UP, BATCH = 9000, 64  # lists; by then batches have their full size
+
+
+def learn(training, records):
+    for raw in records:
+        training.take(decode_lesson(raw))
+        while training.tallies.owed >= BATCH:
+            training.step()
+
+
+def run(report):
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    loop = warm_loop(Traffic(1_700_000_000.0))
+    records = [encode(held.transition) for held in loop.trainings["default"].recent.held]
+    training = Training(loop.ranker.surfaces["default"], LearningSettings())
+    learn(training, records[:WARM_UP])
+    steps, began = training.tallies.steps, time.process_time()
+    learn(training, records[WARM_UP:])
+    spent = time.process_time() - began
+    examples = training.latest_examples(BATCH)
+    ready = drn.collate([example.now for example in examples])
+    with patch.object(drn, "collate", lambda _: ready):
+        (bare,) = cpu_us(lambda: training.learner.step(examples))
+    whole = spent / (training.tallies.steps - steps) * 1e6
+    report.ratio("Trainer, CPU a step of 64 lists", whole, "its torch step", bare, "µs", at_most=2)
+    report.figure("Trainer, at the full replay ratio", (len(records) - WARM_UP) / spent, "lists/s")
