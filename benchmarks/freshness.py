@@ -1,4 +1,4 @@
-"""How soon feedback bears on answers, under 500 requests/s: a click on the next list, a list on the weights."""
+"""How soon, under 500 requests/s, a click bears on the next list, and a list on the serving weights."""
 
 import threading
 import time
@@ -17,8 +17,8 @@ SECONDS, CLICKS, DELAYS_S = 40, 300, (0.3, 0.4, 0.5, 0.6, 0.8, 1.0, 1.5)
 
 
 def click_delays(client):
-    """A new user clicks the one item of a category, and later asks for that category. Once the click is known,
-    the list is empty. Retrieval also leaves out what it has served, so each look needs a user of its own.
+    """A new user clicks the one item of a category, and later asks for that category. Once the click is
+    known, the list is empty. Retrieval also leaves out what it served, so each look needs its own user.
     """
     known = {delay: [] for delay in DELAYS_S}
     due = sorted(

@@ -22,7 +22,7 @@ def poison(loop, how):
 POISONS = {
     "NaN": lambda network: network.embed.table.weight[1234].fill_(math.nan),
     "huge": lambda network: network.from_action.weight.mul_(1e4),
-    "backwards": lambda network: network.advantage[-1].weight.neg_(),
+    "backwards": lambda network: network.outputs.weight.neg_(),
     "wiped": lambda network: network.embed.table.weight.zero_(),
 }
 

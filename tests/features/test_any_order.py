@@ -26,7 +26,7 @@ def histories(draw):
             Impression(f"r{n}", shown[:cut], ts=T0 + start + 1),
             Impression(f"r{n}", shown[cut - 1 :], ts=T0 + start + 9),
             *(
-                Click(item, f"r{n}", kind=kind, ts=T0 + start + 10 + i)
+                Click(item, f"r{n}", kind=kind, ts=T0 + start + 8.5 + i)
                 for i, (item, kind) in enumerate(clicks)
             ),
             Click("pushed", ts=T0 + start + 30),

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.offline import T0, new_loop, visit
 from tidefeed.core.events import User
+from tidefeed.core.parsing import Parser
 from tidefeed.core.records import Erasure
 from tidefeed.core.times import DAY
 from tidefeed.features.state import profile_key
@@ -27,6 +28,12 @@ def test_a_guests_clicks_move_to_the_user_once_and_the_users_features_stay(loop)
     assert profile(loop, "ann").clicks.items == ["b", "a"]
     assert profile(loop, "ann").traits == traits != b""
     assert profile(loop, "guest").clicks.items == []
+
+
+def test_merging_a_user_into_themselves_erases_nothing(loop):
+    traits, raw = profile(loop, "ann").traits, b'{"user_id": "ann", "merge_from": "ann"}'
+    loop.send(Parser(["default"], ["click"]).record(User, raw, T0 + 10))
+    assert (profile(loop, "ann").traits, profile(loop, "ann").clicks.items) == (traits, ["b"])
 
 
 def test_a_merged_id_is_not_taken_for_a_user_who_left(loop):

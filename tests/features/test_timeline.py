@@ -45,6 +45,15 @@ def test_click_before_its_impression_is_still_joined(p):
     assert (closed.items, closed.rewards, p.totals.shown) == (served, [0, 0, 1], 3)
 
 
+@pytest.mark.parametrize(("positions", "slots"), [(None, [0, 1, 2]), ([3, 4, 5], [3, 4, 5])])
+def test_a_click_that_is_timed_before_its_impression_does_not_move_its_item(p, positions, slots):
+    p.click("c", ts=1)
+    p.show(ABC, ts=2, ranker="old", positions=positions)
+    p.click("b", ts=1.5, at=3)
+    (closed,) = p.until(400)
+    assert (closed.items, closed.slots, closed.rewards) == (ABC, slots, [0, 1, 1])
+
+
 def test_a_click_with_no_impression_proves_that_its_item_was_shown(p):
     served = p.serve()
     p.click(served[2])

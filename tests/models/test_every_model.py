@@ -82,3 +82,20 @@ def test_a_score_does_not_depend_on_the_other_candidates(trained):
         stage.scores(loop, None, candidates, now + 3)["art0"] for candidates in (["art0"], SHELF)
     )
     assert alone == pytest.approx(together, abs=1e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("model", LEARNED)
+def test_it_learns_on_a_gpu_and_its_checkpoint_goes_on_without_one(model):
+    stage = Stage(model)
+    loop = stage.loop(
+        {"device": "cuda", "long_share": 0.5, "activeness": {"horizon_s": 600, "visit_gap_s": 600}}
+    )
+    _, now = stage.train(loop, 16)
+    for age, liked in LIKES.items():
+        loop.send(User(age, {"age": age}, ts=now))
+        assert all(liked in item for item in stage.favourites(loop, age, now + 1))
+    training, moved = loop.trainings[stage.name], stage.loop().trainings[stage.name]
+    assert next(training.learner.online.parameters()).is_cuda
+    moved.load(Decoder(SavedTraining)(encode(training.save())))
+    assert moved.step() == pytest.approx(training.step(), rel=0.2, abs=0.02)

@@ -91,7 +91,7 @@ class Scorer:
         return {
             "ready": self._inputs.ready and not self._state.behind,
             "versions": {name: self._ranker.version(name) for name in self._ranker.surfaces},
-            "notes": list(self._loader.problems.values()),
+            "notes": [*self._loader.problems.values(), *self._ranker.problems()],
         }
 
     def _on_assign(self, places: list[Place]) -> None:

@@ -107,7 +107,7 @@ class Parser:
                 _check_features(event.features, "features")
                 event.history = _strings(event.history)
                 merged = event.merge_from if isinstance(event.merge_from, list) else [event.merge_from]
-                event.merge_from = [each for each in dict.fromkeys(_strings(merged)) if each != event.user_id]
+                event.merge_from = list(dict.fromkeys(_strings(merged)))
 
     def _check_surface(self, surface: str | None) -> None:
         if surface is not None and surface not in self._surfaces:

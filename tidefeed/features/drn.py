@@ -34,7 +34,7 @@ _PRIORS = np.array([10, 10, 15, 15, 150] * 2, np.float32)  # m, for each window
 _SHOWN_TWICE = np.tile(np.eye(2 * _SPANS, dtype=np.float32)[:, SHOWN], 2)
 _USER_PRIORS = 3, 20
 
-TRAITS, CONTEXT, BAGS = 0, 1, 2 + _SPANS
+BAGS = 2 + _SPANS
 CROSSES = PROPERTIES * _CROSSED.shape[1]
 STATE_WIDTH = 2 * _SPANS + 2 + 2 * len(_USER_PRIORS) + 1
 RATES = slice(
@@ -64,7 +64,7 @@ def encode_request(snapshot: Snapshot) -> dict[str, Array]:
     tokens, traits = np.frombuffer(own + snapshot.trail[:clicks].tobytes(), np.uint16), snapshot.traits
     context, count = len(snapshot.tokens) // 2, len(own) // 2
     bags = np.zeros((1, BAGS, len(tokens)), np.float32)
-    bags[0, TRAITS, :count] = (traits + 3) ** -0.5
+    bags[0, 0, :count] = (traits + 3) ** -0.5
     if context > traits:
         bags[0, :2, traits:context] = [0], [(context - traits) ** -0.5]
     if clicks:
@@ -86,9 +86,7 @@ def _action(snapshot: Snapshot, buckets: Array) -> Array:
     counts = snapshot.counts
     freshness = np.fmax(np.exp(np.maximum(snapshot.ages, 0)[:, None] * _FRESHNESS), 0)  # unknown is old
     rates = counts / (counts @ _SHOWN_TWICE + _PRIORS)
-    return np.concatenate(
-        (_crosses(snapshot, buckets), np.log1p(counts) / 4, rates, freshness), axis=1
-    )
+    return np.concatenate((_crosses(snapshot, buckets), np.log1p(counts) / 4, rates, freshness), axis=1)
 
 
 def _crosses(snapshot: Snapshot, buckets: Array) -> Array:

@@ -12,9 +12,16 @@ from tidefeed.features.snapshot import MAX_TAUGHT
 
 UNPLACED = 1 << 30  # the order of an item that only a click has shown
 
-# Compared as tuples, so that the earliest sighting wins whatever the order of arrival.
 Sighting = tuple[float, int, int, float]  # ts, order in its impression, stated position or -1, arrival
 Reaction = tuple[float, float, float, float]  # ts, arrival, and dwell_ms and value or -1
+
+
+def precedence(sighting: Sighting) -> tuple[bool, float, int, int]:
+    """An item's least sighting counts, whatever the order of arrival.
+
+    An impression beats a click that was timed earlier, or clicked items would move to the top of their list.
+    """
+    return sighting[1] == UNPLACED, *sighting[:3]
 
 
 class Served(Struct, array_like=True, gc=False):

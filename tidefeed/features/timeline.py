@@ -13,7 +13,7 @@ from tidefeed.core.topics import clock_sources
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import Tally, decode_block
 from tidefeed.features.identities import Identities, decode_profile
-from tidefeed.features.join import UNPLACED, Join, Served, Sighting
+from tidefeed.features.join import UNPLACED, Join, Served, Sighting, precedence
 from tidefeed.features.past import View
 from tidefeed.features.profile import Page, Profile
 from tidefeed.features.snapshot import MAX_TAUGHT
@@ -207,7 +207,9 @@ class Timeline:
         shown = join.shown
         new = [item for item in sightings if item not in shown][: MAX_ITEMS - len(shown)]
         moved = [
-            item for item, sighting in sightings.items() if item in shown and sighting[:3] < shown[item][:3]
+            item
+            for item, sighting in sightings.items()
+            if item in shown and precedence(sighting) < precedence(shown[item])
         ]
         if not new and not moved:
             return False

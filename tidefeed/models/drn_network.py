@@ -25,11 +25,12 @@ _CROSS_GAIN, _RATE_GAIN = 0.3, 4.0
 _SLOT_PACE = 10  # the slots' few weights must settle before the rest has explained their effect away
 
 
-def _tail(first: int, second: int) -> nn.Sequential:
+def _tower(first: int, second: int) -> tuple[nn.Module, nn.Linear]:
+    """All that comes after a tower's first layer: the hidden part, and the outputs."""
     last = nn.Linear(second, HEADS)
     with torch.no_grad():  # these two learn slowly, and would add their initial noise to the first
         last.weight[1:] = last.bias[1:] = 0
-    return nn.Sequential(nn.ReLU(), nn.Linear(first, second), nn.ReLU(), last)
+    return nn.Sequential(nn.ReLU(), nn.Linear(first, second), nn.ReLU()), last
 
 
 class Usual(nn.Module):
@@ -59,12 +60,12 @@ class DrnNetwork(nn.Module):
         self.embed = Common(EMBEDDING)
         self.usual = Usual()
         self.gains = nn.Buffer(torch.tensor(_BAG_GAINS)[:, None])
-        self.value = nn.Sequential(nn.Linear(_USER_WIDTH, widths[0]), _tail(*widths))
+        self.value = nn.Sequential(nn.Linear(_USER_WIDTH, widths[0]), *_tower(*widths))
         self.from_user = nn.Linear(_USER_WIDTH, widths[0])
         self.from_item = nn.Linear((PROPERTIES + 1) * EMBEDDING, widths[0], bias=False)
         self.from_action = nn.Linear(ACTION_WIDTH, widths[0], bias=False)
         nn.init.zeros_(self.from_action.weight[:, :CROSSES])  # many are too rare to unlearn a random start
-        self.advantage = _tail(*widths)
+        self.advantage, self.outputs = _tower(*widths)
         self.slot_drops = nn.Parameter(torch.zeros(SLOTS - 1))
 
     def items(self, item_tokens: Tensor) -> Tensor:
@@ -77,15 +78,13 @@ class DrnNetwork(nn.Module):
         return torch.cat([(bags @ self.embed(tokens) * self.gains).flatten(1), state - self.usual.state], 1)
 
     def heads(self, users: Tensor, items: Tensor, action: Tensor, owner: Tensor | None = None) -> Tensor:
-        """[n, HEADS], the first as a logit. `owner` gives each action's row of `users`, if there are several."""
+        """[n, HEADS], the first as a logit. With several `users`, `owner` gives each action's row."""
         weight = self.usual.map @ self.from_action.weight.T
         value, from_user = self.value(users), self.from_user(users) - self.usual.action @ weight
         if owner is not None:
             value, from_user = value[owner], from_user[owner]
-        hidden, last = torch.addmm(items, action, weight) + from_user, self.advantage[-1]
-        for layer in list(self.advantage)[:-1]:
-            hidden = layer(hidden)
-        return torch.addmm(value + last.bias, hidden, last.weight.T)
+        hidden = self.advantage(torch.addmm(items, action, weight) + from_user)
+        return torch.addmm(value + self.outputs.bias, hidden, self.outputs.weight.T)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         users = self.users(batch["tokens"], batch["bags"], batch["state"])

@@ -1,10 +1,10 @@
 """DEAR at serving time: its options, and the choice of an ad and a slot, or of no ad."""
 
 from random import Random
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tidefeed.core.codec import Array
 from tidefeed.core.settings import Share
@@ -13,9 +13,10 @@ from tidefeed.features.past import View
 from tidefeed.features.profile import TRAIL_LENGTH
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
-from tidefeed.serving.policy import Options, Placement
+from tidefeed.serving.policy import PaperOptions, Placement
 
 Variant = Literal["DEAR", "DEAR-1", "DEAR-2", "DEAR-3", "DEAR-4", "DEAR-5", "DEAR-6"]
+_VARIANTS = {"DEAR-1": {"gamma": 0}}
 _PAPER = {
     "factored": False,
     "alpha": 1,
@@ -32,9 +33,11 @@ _PAPER = {
 }
 
 
-class DearOptions(Options):
+class DearOptions(PaperOptions):
+    PAPER = _PAPER
+    VARIANTS = _VARIANTS
+
     variant: Variant = "DEAR"
-    preset: Literal["default", "paper"] = "default"
     alpha: NonNegativeFloat | None = None  # in the unit of income; by default the mean income of an ad
     leave_reward: float = Field(-1, le=1)
     gamma: float = Field(0.95, ge=0, lt=1)
@@ -50,12 +53,6 @@ class DearOptions(Options):
     list_width: PositiveInt = 16
     widths: tuple[PositiveInt, PositiveInt] = (32, 32)
     learning_rate: PositiveFloat = 1e-2
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, given: dict[str, Any]) -> dict[str, Any]:
-        preset = _PAPER if given.get("preset") == "paper" else {}
-        return preset | ({"gamma": 0} if given.get("variant") == "DEAR-1" else {}) | given
 
     @property
     def view(self) -> View:

@@ -1,10 +1,10 @@
 """DeepPage at serving time: its options, and the mapping of a proto-action to a page of real items."""
 
 from random import Random
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from tidefeed.core.codec import Array
 from tidefeed.core.settings import Share, Side
@@ -16,7 +16,7 @@ from tidefeed.features.sequences import card_arrays
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
 from tidefeed.serving.exploration import Pool, draw_greedy
-from tidefeed.serving.policy import ListOptions, Order, Slate
+from tidefeed.serving.policy import ListOptions, Order, PaperOptions, Slate
 
 _PAPER = {
     "critic": "page",
@@ -30,9 +30,10 @@ _PAPER = {
 }
 
 
-class DeepPageOptions(ListOptions):
+class DeepPageOptions(PaperOptions, ListOptions):
+    PAPER = _PAPER
+
     grid: tuple[Side, Side] = (5, 2)
-    preset: Literal["default", "paper"] = "default"
     variant: Literal[
         "full",
         "no_embeddings",
@@ -57,11 +58,6 @@ class DeepPageOptions(ListOptions):
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 2
     actor_rate: PositiveFloat = 1e-3
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return (_PAPER if given.get("preset") == "paper" else {}) | given
 
     @property
     def slots(self) -> int:

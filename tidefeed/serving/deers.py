@@ -1,10 +1,10 @@
 """DEERS at serving time: its options, and ranking by Q."""
 
 from random import Random
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tidefeed.core.codec import Array
 from tidefeed.features.cards import VECTOR
@@ -15,8 +15,9 @@ from tidefeed.features.sequences import card_arrays
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
 from tidefeed.serving.exploration import draw_greedy
-from tidefeed.serving.policy import ListOptions, Order, Slate
+from tidefeed.serving.policy import ListOptions, Order, PaperOptions, Slate
 
+_VARIANTS = {"DEERS-r": {"alpha": 0}}
 _PAPER = {
     "weight_decay": 0,
     "learning_rate": 1e-3,
@@ -27,9 +28,11 @@ _PAPER = {
 }
 
 
-class DeersOptions(ListOptions):
+class DeersOptions(PaperOptions, ListOptions):
+    PAPER = _PAPER
+    VARIANTS = _VARIANTS
+
     variant: Literal["DEERS", "DEERS-p", "DEERS-f", "DEERS-t", "DEERS-r"] = "DEERS"
-    preset: Literal["default", "paper"] = "default"
     gamma: float = Field(0.95, ge=0, lt=1)
     alpha: NonNegativeFloat = 0.1
     margin: PositiveFloat = 1
@@ -42,12 +45,6 @@ class DeersOptions(ListOptions):
     widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (48, 32, 16, 32)
     learning_rate: PositiveFloat = 1.5e-3
     weight_decay: NonNegativeFloat = 0.5
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, given: dict[str, Any]) -> dict[str, Any]:
-        preset = _PAPER if given.get("preset") == "paper" else {}
-        return preset | ({"alpha": 0} if given.get("variant") == "DEERS-r" else {}) | given
 
     @property
     def view(self) -> View:

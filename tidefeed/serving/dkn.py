@@ -2,10 +2,10 @@
 
 from pathlib import Path
 from random import Random
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat
 
 from tidefeed.core.codec import Array
 from tidefeed.features.dkn import TitleReader, title_reader
@@ -15,7 +15,7 @@ from tidefeed.features.profile import TRAIL_LENGTH
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.bundle import Bundle, ItemCache, Session
 from tidefeed.serving.exploration import draw_greedy
-from tidefeed.serving.policy import ListOptions, Order, Slate
+from tidefeed.serving.policy import ListOptions, Order, PaperOptions, Slate
 
 Size = Annotated[int, Field(ge=1, le=1024)]
 _PAPER = {
@@ -32,8 +32,9 @@ _PAPER = {
 }
 
 
-class DknOptions(ListOptions):
-    preset: Literal["default", "paper"] = "default"
+class DknOptions(PaperOptions, ListOptions):
+    PAPER = _PAPER
+
     graph: Path | None = None  # only the trainer opens it
     knowledge: Literal["both", "entity", "context", "none"] = "both"
     transform: Literal["tanh", "linear", "none"] = "tanh"
@@ -47,11 +48,6 @@ class DknOptions(ListOptions):
     title_words: int = Field(32, ge=1, le=200)
     history: int = Field(30, ge=1, le=TRAIL_LENGTH)
     learning_rate: PositiveFloat = 2e-3
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return (_PAPER if given.get("preset") == "paper" else {}) | given
 
     @property
     def view(self) -> View:

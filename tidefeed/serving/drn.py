@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tidefeed.core.codec import Array
 from tidefeed.core.settings import Share
@@ -12,7 +12,7 @@ from tidefeed.features.sampling import in_sample
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.serving.bundle import Bundle, Feed, ItemCache, Session
 from tidefeed.serving.exploration import draw_greedy, draw_interleaved
-from tidefeed.serving.policy import ListOptions, Order, Slate
+from tidefeed.serving.policy import ListOptions, Order, PaperOptions, Slate
 
 _VARIANTS: dict[str, dict[str, Any]] = {
     "DN": {"gamma": 0, "beta": 0, "duel_share": 0},
@@ -32,9 +32,11 @@ _PAPER = {
 }
 
 
-class DrnOptions(ListOptions):
+class DrnOptions(PaperOptions, ListOptions):
+    PAPER = _PAPER
+    VARIANTS = _VARIANTS
+
     variant: Literal["DN", "DDQN", "DDQN+U", "DDQN+U+EG", "DDQN+U+DBGD"] = "DDQN+U+DBGD"
-    preset: Literal["default", "paper"] = "default"
     gamma: float = Field(0.2, ge=0, lt=1)
     beta: NonNegativeFloat = 0.05
     alpha: NonNegativeFloat = 0.1
@@ -48,12 +50,6 @@ class DrnOptions(ListOptions):
     click_head: bool = True
     widths: tuple[PositiveInt, PositiveInt] = (64, 32)
     learning_rate: PositiveFloat = 1e-3
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, given: dict[str, Any]) -> dict[str, Any]:
-        preset = _PAPER if given.get("preset") == "paper" else {}
-        return preset | _VARIANTS.get(str(given.get("variant")), {}) | given
 
 
 class _Network:

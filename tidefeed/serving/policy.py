@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from random import Random
-from typing import Protocol
+from typing import Any, ClassVar, Literal, Protocol
+
+from pydantic import model_validator
 
 from tidefeed.core.codec import Array
 from tidefeed.core.settings import Section, Share
@@ -16,6 +18,21 @@ class Options(Section):
     @property
     def view(self) -> View:
         return PLAIN
+
+
+class PaperOptions(Options):
+    """A key that is given beats what its `variant` implies, which beats the `paper` preset."""
+
+    PAPER: ClassVar[dict[str, Any]] = {}
+    VARIANTS: ClassVar[dict[str, dict[str, Any]]] = {}
+
+    preset: Literal["default", "paper"] = "default"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, given: dict[str, Any]) -> dict[str, Any]:
+        preset = cls.PAPER if given.get("preset") == "paper" else {}
+        return preset | cls.VARIANTS.get(str(given.get("variant")), {}) | given
 
 
 class ListOptions(Options):

@@ -70,6 +70,7 @@ class Ranker:
         self._policies: dict[str, tuple[Any, int]] = {
             name: (surface.new("policy"), 0) for name, surface in self.surfaces.items() if not surface.learns
         }
+        self._failed: dict[str, int] = {}  # the last version of each surface that did
         self._ads = AdDesk(catalogue, self._rng, self._policies, self._observe)
 
     def warm(self, surface: str, policy: Warmable) -> Iterator[None]:
@@ -87,6 +88,13 @@ class Ranker:
 
     def version(self, surface: str) -> int:
         return self._policies[surface][1] if surface in self._policies else 0
+
+    def problems(self) -> list[str]:
+        return [
+            f"{name}: version {version} has failed on a request, which got the fallback; see the scorer's log"
+            for name, version in self._failed.items()
+            if version == self.version(name)
+        ]
 
     def forget(self, user: str) -> None:
         self.retriever.forget(user)
@@ -221,6 +229,7 @@ class Ranker:
                 raise FloatingPointError("a score is not finite")
         except Exception:  # one request must not take the scorer down, and again on every restart
             log.exception("version %d of %s failed on a request", version, name)
+            self._failed[name] = version
             return self._stand_in.choose(snapshot, order, self._rng), version, "model_error"
         return slate, version, None
 

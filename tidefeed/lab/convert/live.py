@@ -17,7 +17,7 @@ from tidefeed.core.parsing import Parser
 from tidefeed.core.records import Decision, decode_pack
 from tidefeed.core.settings import Settings
 from tidefeed.features.catalogue import decode_item
-from tidefeed.features.join import UNPLACED, Join, Served
+from tidefeed.features.join import UNPLACED, Join, Served, precedence
 from tidefeed.features.profile import Profile
 from tidefeed.features.snapshot import MAX_TAUGHT
 from tidefeed.features.state import PROFILE_PREFIX, decode_value
@@ -148,7 +148,7 @@ def _earned(parts: list[Part]) -> dict[str, tuple[int, float | None]] | None:
         elif isinstance(part, Click):
             sightings = [(part.item_id, (part.ts, UNPLACED, -1, 0.0))]
         for item, sighting in sightings:
-            join.shown[item] = min(sighting, join.shown.get(item, sighting))
+            join.shown[item] = min(sighting, join.shown.get(item, sighting), key=precedence)
     if not join.shown:
         return None
     return {
