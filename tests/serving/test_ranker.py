@@ -65,6 +65,7 @@ def test_a_model_that_fails_on_a_request_gives_a_fallback():
     loop.ranker.install("default", Broken(), 3)
     answer = loop.send(Request("r", candidates=["a"], ts=T0))
     assert (answer.fallback, len(answer.items)) == ("model_error", 1)
+    assert "default: version 3 has failed" in loop.ranker.problems()[0]
 
 
 def test_the_scorer_can_tell_a_forgotten_profile():
