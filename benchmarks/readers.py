@@ -35,7 +35,7 @@ POLICIES = {
 class Bandit:
     """Vowpal Wabbit's contextual bandit, with DRN's inputs, uniform share and slot in training."""
 
-    def __init__(self, rate=0.02):
+    def __init__(self, rate=0.25):  # the best of five from 0.005 to 0.5, on other seeds
         self._workspace = vowpalwabbit.Workspace(f"--cb_adf --cb_type mtr -q UA -b 22 -l {rate} --quiet")
 
     @staticmethod

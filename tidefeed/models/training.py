@@ -129,7 +129,7 @@ class Training:
         return loss
 
     def _put_in_untaught(self, places: Array, size: int) -> None:
-        """By chance alone a list would wait for thousands of others. If there are too many, the newest win."""
+        """By chance alone a list would wait for thousands of others. Of too many, the newest go first."""
         untaught = self.tallies.untaught
         count = min(len(untaught), len(places), math.ceil(size / self._settings.replay_ratio))
         places[:count] = [untaught.pop() % len(self.recent) for _ in range(count)]  # erasure may shrink it
