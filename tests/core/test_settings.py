@@ -64,7 +64,7 @@ def test_the_papers_variants_are_settings(config):
     )
     dn, eg, paper = (load_surfaces(load_settings(path))[name].options for name in ("dn", "eg", "paper"))
     assert (dn.gamma, dn.beta, dn.duel_share) == (0, 0, 0)
-    assert (eg.gamma, eg.beta, eg.duel_share, eg.uniform_share) == (0.4, 0.05, 0, 0.1)
+    assert (eg.gamma, eg.beta, eg.duel_share, eg.uniform_share) == (0.2, 0.05, 0, 0.1)
     assert (paper.major_period_s, paper.minor_period_s, paper.widths, paper.eta) == (
         3600,
         1800,
