@@ -15,7 +15,7 @@ from tidefeed.core.times import DAY, HOUR
 WINDOWS = np.array([HOUR, 6 * HOUR, DAY, 7 * DAY, 365 * DAY], np.float32)
 CLICKED, SHOWN = slice(0, 5), slice(5, 10)
 KEPT_S = 30 * DAY
-_RATES = np.tile(-1 / WINDOWS, 2)
+_RATES = np.tile(-1 / WINDOWS, (1, 2))
 _COUNTED = np.dtype([("counts", np.float32, 10), ("last", np.float64), ("as_of", np.float64)])
 _SKEW_S = 5  # between producers' clocks
 _BLOCK_ITEMS = 2000
@@ -24,7 +24,10 @@ _LOG_SLACK = 50_000
 
 def decayed(counts: Array, elapsed: Array) -> Array:
     """counts [..., 10] after elapsed [...] seconds. Time never runs backwards."""
-    return counts * np.exp(np.maximum(elapsed, 0).astype(counts.dtype)[..., None] * _RATES)
+    factors = np.exp(
+        np.maximum(elapsed, 0).astype(counts.dtype).reshape(-1, 1).dot(_RATES)
+    )  # an outer product
+    return counts * factors.reshape(*elapsed.shape, _RATES.size)
 
 
 def grown(array: Array, rows: int) -> Array:

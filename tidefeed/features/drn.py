@@ -28,7 +28,7 @@ _TOTALS = np.kron(np.eye(2, dtype=np.float32), _WITHIN)  # [10, 10]
 _CROSSED = np.ascontiguousarray(_TOTALS[:, [0, 1, 2, 3, 4, 5, 9]])
 _CLOCK = [pack_tokens([token(f"hour={h % 24}"), token(f"weekday={h // 24}")]) for h in range(7 * 24)]
 _NUMBERS = np.arange(1, VOCABULARY, dtype=np.int16)
-_FRESHNESS = np.array([-1 / (6 * HOUR), -1 / (2 * DAY), -1 / (30 * DAY)], np.float32)
+_FRESHNESS = np.array([[-1 / (6 * HOUR), -1 / (2 * DAY), -1 / (30 * DAY)]], np.float32)
 # A rate drawn towards any prior p is c / (s + m) + p · (1 − s / (s + m)), so the network gets both terms.
 _PRIORS = np.array([10, 10, 15, 15, 150] * 2, np.float32)  # m, for each window
 _SHOWN_TWICE = np.tile(np.eye(2 * _SPANS, dtype=np.float32)[:, SHOWN], 2)
@@ -40,12 +40,17 @@ STATE_WIDTH = 2 * _SPANS + 2 + 2 * len(_USER_PRIORS) + 1
 RATES = slice(
     CROSSES + 2 * _SPANS, CROSSES + 4 * _SPANS
 )  # of `action`: the clicks' terms, then the showings'
-ACTION_WIDTH = RATES.stop + len(_FRESHNESS)
+ACTION_WIDTH = RATES.stop + _FRESHNESS.size
 
 
 def pad_tokens(tokens: Sequence[bytes] | Array) -> Array:
     """[n, longest], filled with the absent token."""
-    return np.array(list(tokens), np.bytes_).view(np.uint16).reshape(len(tokens), -1).astype(np.int32)
+    return (
+        np.array(tokens.tolist() if isinstance(tokens, np.ndarray) else tokens, np.bytes_)
+        .view(np.uint16)
+        .reshape(len(tokens), -1)
+        .astype(np.int32)
+    )
 
 
 def own_tokens(snapshot: Snapshot) -> bytes:
@@ -58,7 +63,8 @@ def encode_request(snapshot: Snapshot) -> dict[str, Array]:
     clicks = snapshot.clicks
     buckets = _EDGES.searchsorted(snapshot.trail_ages)  # [h]
     buckets[clicks:] += _SPANS
-    totals = np.bincount(buckets, minlength=2 * _SPANS).astype(np.float32) @ _TOTALS
+    totals = np.bincount(buckets, minlength=2 * _SPANS).dot(_TOTALS)
+    buckets = buckets.repeat(PROPERTIES)  # for each token of the trail
     # Seven bags over one row of tokens: the user's own, the context's, then the clicks' in each window.
     own = own_tokens(snapshot)
     tokens, traits = np.frombuffer(own + snapshot.trail[:clicks].tobytes(), np.uint16), snapshot.traits
@@ -69,7 +75,7 @@ def encode_request(snapshot: Snapshot) -> dict[str, Array]:
         bags[0, :2, traits:context] = [0], [(context - traits) ** -0.5]
     if clicks:
         shares = _WITHIN / np.sqrt(np.maximum(totals[:_SPANS], 1))
-        bags[0, 2:, count:] = shares.T.take(buckets[:clicks].repeat(PROPERTIES), 1)
+        bags[0, 2:, count:] = shares.T.take(buckets[: clicks * PROPERTIES], 1)
     counts = totals.tolist()
     clicked, shown = counts[_SPANS - 1] + snapshot.older[0], counts[-1] + snapshot.older[1]
     state = [math.log1p(count) / 2 for count in (*counts, clicked, shown)]
@@ -84,8 +90,8 @@ def encode_request(snapshot: Snapshot) -> dict[str, Array]:
 
 def _action(snapshot: Snapshot, buckets: Array) -> Array:
     counts = snapshot.counts
-    freshness = np.fmax(np.exp(np.maximum(snapshot.ages, 0)[:, None] * _FRESHNESS), 0)  # unknown is old
-    rates = counts / (counts @ _SHOWN_TWICE + _PRIORS)
+    freshness = np.fmax(np.exp(np.maximum(snapshot.ages, 0)[:, None].dot(_FRESHNESS)), 0)  # unknown is old
+    rates = counts / (counts.dot(_SHOWN_TWICE) + _PRIORS)
     return np.concatenate((_crosses(snapshot, buckets), np.log1p(counts) / 4, rates, freshness), axis=1)
 
 
@@ -96,8 +102,9 @@ def _crosses(snapshot: Snapshot, buckets: Array) -> Array:
     numbers = np.zeros(VOCABULARY, np.int16)
     numbers.put(trail, _NUMBERS[: trail.size])
     numbers[0] = 0
-    cells = numbers.take(trail).astype(np.intp) * (2 * _SPANS) + buckets[:, None]
-    table = np.bincount(cells.ravel(), minlength=(trail.size + 1) * 2 * _SPANS).astype(np.float32)
+    cells = np.multiply(numbers.take(trail.ravel()), 2 * _SPANS, dtype=np.intp)
+    cells += buckets
+    table = np.bincount(cells, minlength=(trail.size + 1) * 2 * _SPANS).astype(np.float32)
     table[: 2 * _SPANS] = 0
-    logs = np.log1p(table.reshape(-1, 2 * _SPANS) @ _CROSSED)
+    logs = np.log1p(table.reshape(-1, 2 * _SPANS).dot(_CROSSED))
     return logs.take(numbers.take(snapshot.properties), 0).reshape(len(snapshot.ages), -1)  # [n, CROSSES]

@@ -139,7 +139,7 @@ def observe(
     described = profile.described_at <= at  # a later record's history could hold this request's own clicks
     undated = profile.history[-room:] if room and described else []
     trail = catalogue.rows(undated + clicks.items + seen.items)
-    times = np.array([ts - UNDATED_AGE] * len(undated) + clicks.times + seen.times)
+    times = np.fromiter([ts - UNDATED_AGE] * len(undated) + clicks.times + seen.times, float, len(trail))
     traits = profile.traits if described else b""
     snapshot = Snapshot(
         ts,

@@ -70,6 +70,10 @@ class ItemCache:
         vectors = self._vectors.take(places, 0)
         (missing,) = (self._serials.take(places) != serials).nonzero()
         if len(missing):
-            vectors[missing] = self._vectors[places[missing]] = self._compute(inputs[missing])
-            self._serials[places[missing]] = serials[missing]
+            vectors[missing] = self.put(serials[missing], inputs[missing])
+        return vectors
+
+    def put(self, serials: Array, inputs: Array) -> Array:
+        places, vectors = serials & (CACHED_ITEMS - 1), self._compute(inputs)
+        self._vectors[places], self._serials[places] = vectors, serials
         return vectors

@@ -97,7 +97,7 @@ class DearPolicy:
         self.epsilon = max(options.epsilon, 1 - bundle.facts["lists"] / warmup if warmup else 0)
 
     def warm(self, serials: Array, items: Array) -> None:
-        self._items.get(serials, items)
+        self._items.put(serials, items)
 
     def values(self, snapshot: Snapshot) -> Array:
         """Q, in the unit of income: [1 + ads, L + 2]. Only [0, 0], for no ad, and [1:, 1:] are trained."""

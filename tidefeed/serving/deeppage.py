@@ -119,7 +119,7 @@ class DeepPagePolicy:
         self._quiet = np.zeros((options.slots, VECTOR), np.float32)
 
     def warm(self, serials: Array, items: Array) -> None:
-        self._items.get(serials, items)
+        self._items.put(serials, items)
 
     def values(self, snapshot: Snapshot, noise: Array | None = None) -> Array:
         """[slots, n] how well each candidate suits each slot."""

@@ -74,7 +74,7 @@ class DeersPolicy:
         self._items = ItemCache(width, lambda cards: item(card_arrays(cards)))
 
     def warm(self, serials: Array, items: Array) -> None:
-        self._items.get(serials, items)
+        self._items.put(serials, items)
 
     def score(self, snapshot: Snapshot) -> Array:
         inputs, serials, past = encode(snapshot, self._length), snapshot.serials, snapshot.past

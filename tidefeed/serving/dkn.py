@@ -74,7 +74,7 @@ class DknPolicy:
         self._titles = ItemCache(self._none.shape[1], encode)
 
     def warm(self, serials: Array, items: Array) -> None:
-        self._titles.get(serials, items)
+        self._titles.put(serials, items)
 
     def score(self, snapshot: Snapshot) -> Array:
         past, titles = snapshot.past, self._titles

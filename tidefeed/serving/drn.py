@@ -71,7 +71,7 @@ class DrnPolicy:
 
     def warm(self, serials: Array, items: Array) -> None:
         for network in filter(None, (self._main, self._explorer)):
-            network.items.get(serials, items)
+            network.items.put(serials, items)
 
     def score(self, snapshot: Snapshot) -> Array:
         return self._main.score(snapshot, encode_request(snapshot))

@@ -32,10 +32,9 @@ class Pool:
 
     def slots(self) -> Iterator[tuple[int, int | None, int]]:
         """Each slot, its pinned candidate if it has one, and how many are free. Pins close up any gap."""
-        pins = self._order.pins
+        pins, count, barred = self._order.pins, self._count, self.barred
         for slot in range(self._order.k):
-            free = self._count - len(self.barred)
-            if free or slot in pins:
+            if (free := count - len(barred)) or slot in pins:
                 yield slot, pins.get(slot), free
 
     def any(self, rng: Random) -> int:

@@ -12,7 +12,7 @@ def allowed(
 ) -> Array:
     """[n] bool: not hidden, expired or excluded, an ad only as an ad, and unless pinned in `categories`."""
     keep = catalogue.expires.take(rows) > request.ts
-    if not ads:
+    if catalogue.ad_rows and not ads:
         keep &= np.isnan(catalogue.ad_values.take(rows))
     barred = request.exclude + request.ads if request.ads and not ads else request.exclude
     if barred:

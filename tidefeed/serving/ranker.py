@@ -30,7 +30,7 @@ from tidefeed.serving.routing import Router
 
 MAX_RETRIEVED = 1000
 _NOBODY = Profile()
-_WARM_ITEMS = 256  # at a time, so that the serving thread never waits long for the interpreter
+_WARM_ITEMS = 512  # at a time, so that the serving thread never waits long for the interpreter
 _LATE_DEPTH = 4  # a late answer looks at this many candidates for each slot before it looks at them all
 log = logging.getLogger(__name__)
 
