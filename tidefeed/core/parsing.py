@@ -70,7 +70,8 @@ class Parser:
                 _check_features(event.context, "context")
                 event.exclude = _strings(event.exclude)
                 if event.candidates:
-                    event.candidates = list(dict.fromkeys(_strings(event.candidates)))
+                    ids = _strings(event.candidates)
+                    event.candidates = ids if len(set(ids)) == len(ids) else list(dict.fromkeys(ids))
                 if event.categories or event.pinned or event.ads or event.similar_to is not None:
                     _normalise_wishes(event)
             case Impression():

@@ -24,8 +24,8 @@ class Pool:
 
     def __init__(self, count: int, order: Order) -> None:
         self._count, self._order = count, order
-        self._filled = Counter[int]() if order.cap else None
-        self.barred = set[int]()
+        self._filled: Counter[int] | None = Counter() if order.cap else None
+        self.barred: set[int] = set()
         self.depth = count if order.cap else order.k  # a ranking this long never runs out
         for pick in order.pins.values():
             self.take(pick)
@@ -61,7 +61,8 @@ def draw_greedy(scores: Array, order: Order, uniform: float, rng: Random) -> Sla
     pool, by_slot = Pool(scores.shape[-1], order), scores.ndim == 2
     rankings = np.argsort(-scores, kind="stable")[..., : pool.depth].tolist()
     barred, ranking, best = pool.barred, rankings, 0
-    slots, picks, propensities = [], [], list[float | None]()
+    propensities: list[float | None] = []
+    slots, picks = [], []
     for slot, pick, free in pool.slots():
         if pick is None:
             if by_slot:

@@ -12,7 +12,7 @@ import numpy as np
 from tidefeed.core.codec import Array
 from tidefeed.core.events import DEFAULT_K, RankedItem, Recommendation, Request
 from tidefeed.core.records import Decision
-from tidefeed.core.settings import MAIN_ARM, Settings, split_name
+from tidefeed.core.settings import MAIN_ARM, Settings
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile
 from tidefeed.features.snapshot import MAX_TAUGHT, Snapshot, observe
@@ -197,7 +197,6 @@ class Ranker:
         if grid := surface.grid:
             for slot, item in enumerate(ranked):
                 item.row, item.col = divmod(slot, grid[1])
-        arm = split_name(surface.name)[1]
         return Recommendation(
             request.request_id,
             request.user_id,
@@ -205,7 +204,7 @@ class Ranker:
             ranked,
             surface.model,
             version,
-            arm,
+            surface.arm,
             fallback,
         )
 
@@ -243,7 +242,8 @@ class Ranker:
         k = DEFAULT_K if k is None else k
         rows = self._candidates(request, profile, k, at, hurried=hurried, cap=cap or 0)
         order = Order(0, request.user_id or request.request_id)
-        if pins := sorted((pin for pin in request.pinned if pin.position < k), key=lambda pin: pin.position):
+        if pins := [pin for pin in request.pinned if pin.position < k]:
+            pins.sort(key=lambda pin: pin.position)
             pinned = catalogue.rows([pin.item_id for pin in pins])
             (kept,) = allowed(catalogue, pinned, request, pins=True).nonzero()
             rows = np.concatenate([pinned[kept], rows[~np.isin(rows, pinned, kind="sort")]])

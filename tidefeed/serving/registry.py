@@ -1,13 +1,14 @@
 """The models by name. Dotted names keep torch out of every process but the trainer."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
 from pydantic import ValidationError
 
 from tidefeed.core.errors import TidefeedError
-from tidefeed.core.settings import ArmSettings, Settings, ads_name, arm_name, explain
+from tidefeed.core.settings import ArmSettings, Settings, ads_name, arm_name, explain, split_name
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.past import View
 
@@ -54,7 +55,11 @@ class Surface:
     def learns(self) -> bool:
         return self.registration.learner is not None
 
-    @property
+    @cached_property
+    def arm(self) -> str:
+        return split_name(self.name)[1]
+
+    @cached_property
     def grid(self) -> tuple[int, int] | None:
         return self.settings.grid or getattr(self.options, "grid", None)
 
