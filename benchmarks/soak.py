@@ -26,7 +26,9 @@ def visit(system, user, shown):
 
 
 def megabytes(system):
-    return {role: system.process(role).memory_info().rss / 1e6 for role in ROLES}
+    """Less the libraries' mapped files, which the system drops and reads again as it likes."""
+    memory = {role: system.process(role).memory_info() for role in ROLES}
+    return {role: (each.rss - each.shared) / 1e6 for role, each in memory.items()}
 
 
 def run(report):
