@@ -1,4 +1,4 @@
-"""How soon, under 500 requests/s, a click bears on the next list, and a list on the serving weights."""
+"""How soon, under other traffic, a click bears on the next list, and a list on the serving weights."""
 
 import threading
 import time
@@ -6,13 +6,14 @@ from contextlib import closing
 
 import numpy as np
 
-from benchmarks.latency import RATE, WINDOW_S, Load, prepare
+from benchmarks.latency import WINDOW_S, Load, prepare
 from benchmarks.live import live
 from benchmarks.traffic import Traffic
 from tidefeed.core.client import Client
 from tidefeed.core.events import Click, Item
 from tidefeed.core.versions import Versions
 
+RATE = 200  # at 500, with feedback and the probes, two cores cannot keep up
 SECONDS, CLICKS, DELAYS_S = 40, 300, (0.3, 0.4, 0.5, 0.6, 0.8, 1.0, 1.5)
 
 
