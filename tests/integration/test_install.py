@@ -10,9 +10,10 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_demo_runs_from_an_install(request, tmp_path, way):
+def test_the_demo_runs_from_an_install(request, monkeypatch, tmp_path, way):
     if not request.config.getoption("long"):
         pytest.skip("installs torch again; pass --long")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
