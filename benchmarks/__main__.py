@@ -18,8 +18,6 @@ DEFAULT = [
     "trainer",
     "freshness",
     "gateway",
-    "interfaces",
-    "commands",
 ]
 
 
