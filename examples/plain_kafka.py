@@ -71,7 +71,9 @@ give_up = time.monotonic() + GIVE_UP_S
 # A new consumer starts at the end of the topic, and takes a moment to get there.
 while not list(ask(["phone"], timeout=1)) and time.monotonic() < give_up:
     pass
-while not (learned := play_round() >= 0.9) and time.monotonic() < give_up:
+good_rounds = 0  # in a row, since a version that has barely begun to learn can be right by luck
+while good_rounds < 3 and time.monotonic() < give_up:
+    good_rounds = good_rounds + 1 if play_round() >= 0.9 else 0
     time.sleep(1)
 consumer.close()
-sys.exit(0 if learned else "the model has not learned it; see `tidefeed status`")
+sys.exit(0 if good_rounds == 3 else "the model has not learned it; see `tidefeed status`")

@@ -63,20 +63,28 @@ def run(live, *arguments):
 
 
 def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions_swap(app):
+    def lead():
+        """How far the last answer scores a desk's favourite above a phone's."""
+        scores = {item["item_id"]: item["score"] for item in answers[-1]["items"]}
+        return scores["chess"] - scores["football"]
+
+    def traffic():
+        answers.append(app.ask(candidates=["chess", "football"], context={"device": "desk"}))
+        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
+        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
+        return answers[-1]["version"]
+
     done = subprocess.run(
         [sys.executable, EXAMPLE, app.kafka.bootstrap], capture_output=True, text=True, timeout=240
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    app.until(lambda: app.monitor.models()["default"].serving > 0)
-    first = app.ask(candidates=["chess"])["version"]
     answers = []
-    while not answers or answers[-1]["version"] < first + 3:
-        answers.append(app.ask(candidates=["chess", "football"], context={"device": "desk"}))
-        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
-        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
+    app.until(lambda: traffic() and lead() > 0.3)  # the example ends as soon as the order is right
+    first = answers[-1]["version"]
+    while traffic() < first + 3:
+        assert lead() > 0
     assert not any("fallback" in answer or "error" in answer for answer in answers)
     assert [answer["version"] for answer in answers] == sorted(answer["version"] for answer in answers)
-    assert sum(answer["items"][0]["item_id"] == "chess" for answer in answers) > 0.6 * len(answers)
 
 
 def test_a_rollback_under_load_fails_no_request_and_holds_until_resumed(live, app):
