@@ -14,7 +14,6 @@ from tidefeed.core.settings import Settings
 from tidefeed.core.times import DAY, HOUR
 from tidefeed.core.topics import home_partition
 from tidefeed.features import catalogue as catalogue_module
-from tidefeed.features import rows as rows_module
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.profile import Profile
 from tidefeed.features.state import encode_value, profile_key
@@ -309,8 +308,7 @@ def test_the_same_events_give_the_same_lists():
     assert list(run()) == list(run())
 
 
-def test_loading_in_bulk_is_the_same_as_one_record_at_a_time(monkeypatch):
-    monkeypatch.setattr(rows_module, "_FIRST_IDS", 10)
+def test_loading_in_bulk_is_the_same_as_one_record_at_a_time():
     rng, records, names = random.Random(0), [], [f"i{n}" for n in range(40)]
     for n in range(600):
         name, ad = rng.choice(names), rng.choice([None, None, Ad(2)])

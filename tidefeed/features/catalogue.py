@@ -12,7 +12,8 @@ from tidefeed.core.events import Item
 from tidefeed.core.settings import Settings
 from tidefeed.features.cards import VECTOR, Card, card_of, fit_vector, pack_card
 from tidefeed.features.counters import KEPT_S, Block, Counters, decode_block, grown
-from tidefeed.features.rows import ABSENT, Groups, Log, RowMap
+from tidefeed.features.ids import ABSENT, RowMap, pack_ids, unpack_ids
+from tidefeed.features.rows import Groups, Log
 from tidefeed.features.tokens import PROPERTIES, id_token, item_tokens, pack_tokens
 
 decode_item = Decoder[Item](Item)
@@ -77,26 +78,24 @@ class Catalogue:
 
     def find(self, ids: Sequence[str]) -> Array:
         """As `rows`, but an id that has no row is `ABSENT`."""
-        rows = self._rows.all(ids)
-        return self._rows.find(ids) if rows is None else rows
+        return self._rows.find(pack_ids(ids))[0]
 
-    def rows(self, ids: Sequence[str]) -> Array:
-        if (rows := self._rows.all(ids)) is not None:
+    def rows(self, ids: Sequence[str] | bytes) -> Array:
+        """The ids may be packed."""
+        packed = ids if isinstance(ids, bytes) else pack_ids(ids)
+        rows, whole = self._rows.find(packed)
+        if whole:
             return rows
-        rows = self._rows.find(ids)
-        if len(missing := np.flatnonzero(rows == ABSENT)):
-            unknown = [ids[index] for index in missing.tolist()]
-            self._unlist(self._add(list(dict.fromkeys(unknown))))
-            rows[missing] = self._rows.find(unknown)
-        return rows
+        unknown = compress(unpack_ids(packed), (rows == ABSENT).tolist())
+        self._unlist(self._add(list(dict.fromkeys(unknown))))
+        return self._rows.find(packed)[0]
 
     def _add(self, ids: list[str]) -> Array:
         reused = [self._free.pop() for _ in range(min(len(ids), len(self._free)))]
         first, self.size = self.size, self.size + len(ids) - len(reused)
         if self.size > len(self.ids):
             self._grow()
-        self._rows.add(ids, numbers := [*reused, *range(first, self.size)])
-        rows = np.array(numbers, np.intp)
+        self._rows.add(ids, rows := np.array([*reused, *range(first, self.size)], np.intp))
         self.ids[rows], self.born[rows] = np.array(ids, object), self.edits.end + 1
         self._edited[rows], self.expires[rows], self.debuts[rows] = -np.inf, np.inf, 0
         return rows
@@ -151,7 +150,7 @@ class Catalogue:
             held = latest.setdefault(item.item_id, item)
             if held is not item and (item.ts, item.hidden) >= (held.ts, held.hidden):
                 latest[item.item_id] = item
-        rows = self._rows.find(list(latest))
+        rows = self.find(list(latest))
         if (new := rows == ABSENT).any():
             rows[new] = self._add(list(compress(latest, new.tolist())))
         held_as = zip(self._edited[rows].tolist(), (self.expires[rows] == -np.inf).tolist(), strict=True)

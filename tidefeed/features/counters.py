@@ -4,6 +4,7 @@ A window is an exponential decay with that time constant. Unlike a hard window i
 sums in any order.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,23 +12,34 @@ from msgspec import Struct
 
 from tidefeed.core.codec import Array, Decoder
 from tidefeed.core.times import DAY, HOUR
+from tidefeed.features.compiled import FLOAT, INT, compiled, reads, writes
 
 WINDOWS = np.array([HOUR, 6 * HOUR, DAY, 7 * DAY, 365 * DAY], np.float32)
 CLICKED, SHOWN = slice(0, 5), slice(5, 10)
 KEPT_S = 30 * DAY
-_RATES = np.tile(-1 / WINDOWS, (1, 2))
+_SPANS, _RATES = len(WINDOWS), -1 / WINDOWS
 _COUNTED = np.dtype([("counts", np.float32, 10), ("last", np.float64), ("as_of", np.float64)])
 _SKEW_S = 5  # between producers' clocks
 _BLOCK_ITEMS = 2000
 _LOG_SLACK = 50_000
 
 
-def decayed(counts: Array, elapsed: Array) -> Array:
-    """counts [..., 10] after elapsed [...] seconds. Time never runs backwards."""
-    factors = np.exp(
-        np.maximum(elapsed, 0).astype(counts.dtype).reshape(-1, 1).dot(_RATES)
-    )  # an outer product
-    return counts * factors.reshape(*elapsed.shape, _RATES.size)
+@compiled(FLOAT, INT)
+def _left(elapsed: float, window: int) -> float:
+    """The share of a count that is left. Time never runs backwards."""
+    return math.exp(np.float32(max(elapsed, 0) * _RATES[window]))
+
+
+@compiled(reads(np.float64, 2), reads(np.float64))
+def _decayed(counts: Array, elapsed: Array) -> Array:
+    """counts [n, 10] after elapsed [n] seconds."""
+    found = np.empty_like(counts)
+    for row, seconds in enumerate(elapsed):
+        for window in range(_SPANS):
+            left = _left(seconds, window)
+            for column in (window, _SPANS + window):
+                found[row, column] = counts[row, column] * left
+    return found
 
 
 def grown(array: Array, rows: int) -> Array:
@@ -139,9 +151,10 @@ class Tally:
         before = self._last[rows]
         last = before.copy()
         np.maximum.at(last, each, facts[:, 0])
-        added = decayed(np.repeat(facts[:, 1:], 5, axis=1), last[each] - facts[:, 0])
+        added = _decayed(np.repeat(facts[:, 1:], 5, axis=1), last[each] - facts[:, 0])
         sums = np.stack([np.bincount(each, column) for column in added.T], axis=1)
-        self._counts[rows], self._last[rows] = decayed(self._counts.take(rows, 0), last - before) + sums, last
+        self._counts[rows] = _decayed(self._counts.take(rows, 0), last - before) + sums
+        self._last[rows] = last
         return rows
 
     def _drop_idle(self) -> Array:
@@ -161,7 +174,6 @@ class Counters:
 
     def __init__(self, partitions: int, generation_s: float) -> None:
         self._generation_s = generation_s
-        self._as_of = self._last = 0.0
         self._parts: Array = np.zeros((0, partitions), _COUNTED)
         self._now: Array = np.zeros(0, _COUNTED)
         self._before: Array = np.zeros((0, 2), _COUNTED)  # the newer generation first
@@ -175,27 +187,43 @@ class Counters:
         self._parts[rows] = self._now[rows] = self._before[rows] = 0
 
     def apply(self, partition: int, rows: Array, block: Block) -> None:
-        self._parts["counts"][rows, partition], self._parts["last"][rows, partition] = (
-            block.counts,
-            block.last,
-        )
-        parts, now = self._parts.take(rows, 0), self._now.take(rows)
-        aged = rows[now["as_of"] // self._generation_s < block.as_of // self._generation_s]
-        if len(aged):
-            self._before[aged, 1], self._before[aged, 0] = self._before[aged, 0], self._now[aged]
-        now["last"], now["as_of"] = parts["last"].max(axis=1), np.maximum(now["as_of"], block.as_of)
-        now["counts"] = decayed(parts["counts"], now["last"][:, None] - parts["last"]).sum(axis=1).clip(0)
-        self._now.put(rows, now)
-        self._last = max(self._last, float(block.last.max()))
-        self._as_of = max(self._as_of, block.as_of)
+        parts, generation_s = self._parts, self._generation_s
+        parts["counts"][rows, partition], parts["last"][rows, partition] = block.counts, block.last
+        _sum(parts, self._now, self._before, rows, block.as_of, generation_s)
 
     def last_counted(self, rows: Array) -> Array:
         return self._now["last"][rows]
 
     def read(self, rows: Array, ts: float, at: float) -> Array:
         """[n, 10] counts at `ts`, free of feedback that is later or that arrived from `at` on."""
-        found = self._now.take(rows)
-        if at <= self._as_of or ts + _SKEW_S < self._last:
-            for older in (*self._before.take(rows, 0).T, np.zeros_like(found)):
-                found = np.where((found["as_of"] < at) & (found["last"] <= ts + _SKEW_S), found, older)
-        return decayed(found["counts"], ts - found["last"])
+        return _read(self._now.take(rows), self._before, rows.astype(np.intp, copy=False), ts, at)
+
+
+@compiled(reads(_COUNTED, 2), writes(_COUNTED), writes(_COUNTED, 2), reads(np.intp), FLOAT, FLOAT)
+def _sum(parts: Array, now: Array, before: Array, rows: Array, as_of: float, generation_s: float) -> None:
+    for row in rows:
+        total = now[row]
+        if total.as_of // generation_s < as_of // generation_s:
+            before[row, 1] = before[row, 0]
+            before[row, 0] = total
+        total.last, total.as_of = max([part.last for part in parts[row]]), max(total.as_of, as_of)
+        for column in range(2 * _SPANS):
+            count = 0.0
+            for part in parts[row]:
+                count += part.counts[column] * _left(total.last - part.last, column % _SPANS)
+            total.counts[column] = max(count, 0)
+
+
+@compiled(reads(_COUNTED), reads(_COUNTED, 2), reads(np.intp), FLOAT, FLOAT)
+def _read(latest: Array, before: Array, rows: Array, ts: float, at: float) -> Array:
+    counts = np.zeros((len(rows), 2 * _SPANS), np.float32)
+    for index, row in enumerate(rows):
+        for generation in range(3):
+            found = before[row, generation - 1] if generation else latest[index]
+            if found.as_of < at and found.last <= ts + _SKEW_S:
+                for window in range(_SPANS):
+                    left = _left(ts - found.last, window)
+                    for column in (window, _SPANS + window):
+                        counts[index, column] = found.counts[column] * left
+                break
+    return counts

@@ -15,32 +15,28 @@ import numpy as np
 
 from tidefeed.core.codec import Array
 from tidefeed.core.times import DAY, HOUR
-from tidefeed.features.counters import SHOWN, WINDOWS
+from tidefeed.features.compiled import BYTES, FLOAT, INT, compiled, reads, writes
+from tidefeed.features.counters import WINDOWS
+from tidefeed.features.profile import TRAIL_LENGTH
 from tidefeed.features.snapshot import Snapshot
 from tidefeed.features.tokens import PROPERTIES, VOCABULARY, pack_tokens, token
 
 _SPANS = len(WINDOWS)
-_EDGES = WINDOWS[:-1]
-# A trail entry falls in one of ten buckets: clicked or shown, by the shortest window that holds it.
-_WITHIN = np.triu(np.ones((_SPANS, _SPANS), np.float32))  # [bucket, window]
-_TOTALS = np.kron(np.eye(2, dtype=np.float32), _WITHIN)  # [10, 10]
-# Clicks by window, shown lately, and shown at all.
-_CROSSED = np.ascontiguousarray(_TOTALS[:, [0, 1, 2, 3, 4, 5, 9]])
 _CLOCK = [pack_tokens([token(f"hour={h % 24}"), token(f"weekday={h // 24}")]) for h in range(7 * 24)]
-_NUMBERS = np.arange(1, VOCABULARY, dtype=np.int16)
-_FRESHNESS = np.array([[-1 / (6 * HOUR), -1 / (2 * DAY), -1 / (30 * DAY)]], np.float32)
+_CROSSED = _SPANS + 2  # clicks in each window, shown lately, and shown at all
+_LOGS = np.log1p(np.arange(2 * TRAIL_LENGTH * PROPERTIES + 1), dtype=np.float32)
+_FRESHNESS = np.array([-1 / (6 * HOUR), -1 / (2 * DAY), -1 / (30 * DAY)], np.float32)
 # A rate drawn towards any prior p is c / (s + m) + p · (1 − s / (s + m)), so the network gets both terms.
-_PRIORS = np.array([10, 10, 15, 15, 150] * 2, np.float32)  # m, for each window
-_SHOWN_TWICE = np.tile(np.eye(2 * _SPANS, dtype=np.float32)[:, SHOWN], 2)
+_PRIORS = np.array([10, 10, 15, 15, 150], np.float32)  # m, for each window
 _USER_PRIORS = 3, 20
 
 BAGS = 2 + _SPANS
-CROSSES = PROPERTIES * _CROSSED.shape[1]
 STATE_WIDTH = 2 * _SPANS + 2 + 2 * len(_USER_PRIORS) + 1
-RATES = slice(
-    CROSSES + 2 * _SPANS, CROSSES + 4 * _SPANS
-)  # of `action`: the clicks' terms, then the showings'
-ACTION_WIDTH = RATES.stop + _FRESHNESS.size
+# `action` has crosses, the counts' logarithms, the rates' terms for clicks and for showings, and freshness.
+CROSSES = PROPERTIES * _CROSSED
+_RATES_AT, _FRESHNESS_AT = CROSSES + 2 * _SPANS, CROSSES + 4 * _SPANS
+RATES = slice(_RATES_AT, _FRESHNESS_AT)
+ACTION_WIDTH = _FRESHNESS_AT + len(_FRESHNESS)
 
 
 def pad_tokens(tokens: Sequence[bytes] | Array) -> Array:
@@ -60,51 +56,96 @@ def own_tokens(snapshot: Snapshot) -> bytes:
 
 def encode_request(snapshot: Snapshot) -> dict[str, Array]:
     """One state and its n candidates, less the item tokens. Arrays of the state have a batch axis of 1."""
-    clicks = snapshot.clicks
-    buckets = _EDGES.searchsorted(snapshot.trail_ages)  # [h]
-    buckets[clicks:] += _SPANS
-    totals = np.bincount(buckets, minlength=2 * _SPANS).dot(_TOTALS)
-    buckets = buckets.repeat(PROPERTIES)  # for each token of the trail
-    # Seven bags over one row of tokens: the user's own, the context's, then the clicks' in each window.
-    own = own_tokens(snapshot)
-    tokens, traits = np.frombuffer(own + snapshot.trail[:clicks].tobytes(), np.uint16), snapshot.traits
-    context, count = len(snapshot.tokens) // 2, len(own) // 2
-    bags = np.zeros((1, BAGS, len(tokens)), np.float32)
-    bags[0, 0, :count] = (traits + 3) ** -0.5
-    if context > traits:
-        bags[0, :2, traits:context] = [0], [(context - traits) ** -0.5]
-    if clicks:
-        shares = _WITHIN / np.sqrt(np.maximum(totals[:_SPANS], 1))
-        bags[0, 2:, count:] = shares.T.take(buckets[: clicks * PROPERTIES], 1)
-    counts = totals.tolist()
-    clicked, shown = counts[_SPANS - 1] + snapshot.older[0], counts[-1] + snapshot.older[1]
-    state = [math.log1p(count) / 2 for count in (*counts, clicked, shown)]
-    state += [part / (max(shown, clicked) + prior) for prior in _USER_PRIORS for part in (clicked, shown)]
+    clicks, counts, windows = snapshot.clicks, snapshot.counts, _windows(snapshot.trail_ages)
+    tokens, bags = _bags(own_tokens(snapshot), snapshot.traits, snapshot.trail[:clicks], windows)
+    action = _crosses(snapshot.trail, windows, clicks, snapshot.properties)
+    _add_news(action, counts, np.log1p(counts), snapshot.ages)  # NumPy's logarithm takes many at a time
     return {
-        "tokens": tokens.astype(np.int32)[None],  # [1, t]
+        "tokens": tokens,  # [1, t]
         "bags": bags,  # [1, BAGS, t]
-        "state": np.array([[*state, snapshot.activeness]], np.float32),  # [1, STATE_WIDTH]
-        "action": _action(snapshot, buckets),  # [n, ACTION_WIDTH]
+        "state": _state(windows, clicks, *snapshot.older, snapshot.activeness),  # [1, STATE_WIDTH]
+        "action": action,  # [n, ACTION_WIDTH]
     }
 
 
-def _action(snapshot: Snapshot, buckets: Array) -> Array:
-    counts = snapshot.counts
-    freshness = np.fmax(np.exp(np.maximum(snapshot.ages, 0)[:, None].dot(_FRESHNESS)), 0)  # unknown is old
-    rates = counts / (counts.dot(_SHOWN_TWICE) + _PRIORS)
-    return np.concatenate((_crosses(snapshot, buckets), np.log1p(counts) / 4, rates, freshness), axis=1)
+@compiled(reads(np.float32))
+def _windows(ages: Array) -> Array:
+    """The shortest window that holds each entry of the trail. The longest holds them all."""
+    windows = np.zeros(len(ages), np.int64)
+    for entry, window in np.ndindex(len(ages), _SPANS - 1):
+        windows[entry] += ages[entry] > WINDOWS[window]
+    return windows
 
 
-def _crosses(snapshot: Snapshot, buckets: Array) -> Array:
-    """How often each property of each candidate occurs in the trail."""
-    trail = snapshot.trail
-    # Number the trail's distinct tokens, so that the counts fit a small table. 0 is for all other tokens.
-    numbers = np.zeros(VOCABULARY, np.int16)
-    numbers.put(trail, _NUMBERS[: trail.size])
-    numbers[0] = 0
-    cells = np.multiply(numbers.take(trail.ravel()), 2 * _SPANS, dtype=np.intp)
-    cells += buckets
-    table = np.bincount(cells, minlength=(trail.size + 1) * 2 * _SPANS).astype(np.float32)
-    table[: 2 * _SPANS] = 0
-    logs = np.log1p(table.reshape(-1, 2 * _SPANS).dot(_CROSSED))
-    return logs.take(numbers.take(snapshot.properties), 0).reshape(len(snapshot.ages), -1)  # [n, CROSSES]
+@compiled(BYTES, INT, reads(np.uint16, 2), reads(np.int64))
+def _bags(own: bytes, traits: int, clicked: Array, windows: Array) -> tuple[Array, Array]:
+    """One row of tokens, and their weights in each bag: the user's, the context's, each window's clicks."""
+    tokens = np.concatenate((np.frombuffer(own, np.uint16), clicked.ravel())).astype(np.int32)
+    bags, count = np.zeros((BAGS, len(tokens)), np.float32), len(own) // 2
+    clock = count - 2
+    bags[0, :traits] = bags[0, clock:count] = (traits + 3) ** -0.5
+    bags[1, traits:clock] = max(1, clock - traits) ** -0.5
+    for window in range(_SPANS):
+        (held,) = np.nonzero(windows[: len(clicked)] <= window)
+        for entry in held:
+            first = count + entry * PROPERTIES
+            for index in range(first, first + PROPERTIES):
+                bags[2 + window, index] = 1 / math.sqrt(len(held))
+    return tokens.reshape(1, -1), bags.reshape(1, BAGS, -1)
+
+
+@compiled(reads(np.int64), INT, INT, INT, FLOAT)
+def _state(windows: Array, clicks: int, older_clicks: int, older_shown: int, activeness: float) -> Array:
+    """Clicks and showings in each window and in all, their rate's terms, and activeness."""
+    state: Array = np.zeros(STATE_WIDTH, np.float32)
+    for entry, shortest in enumerate(windows):
+        for window in range(shortest, _SPANS):
+            state[window if entry < clicks else _SPANS + window] += 1
+    clicked, shown = clicks + older_clicks, len(windows) - clicks + older_shown
+    state[2 * _SPANS], state[2 * _SPANS + 1] = clicked, shown
+    state = np.log1p(state) / np.float32(2)
+    for index, prior in enumerate(_USER_PRIORS):
+        first, total = 2 * _SPANS + 2 + 2 * index, max(shown, clicked) + prior
+        state[first], state[first + 1] = clicked / total, shown / total
+    state[-1] = activeness
+    return state.reshape(1, -1)
+
+
+@compiled(reads(np.uint16, 2), reads(np.int64), INT, reads(np.uint16, 2))
+def _crosses(trail: Array, windows: Array, clicks: int, properties: Array) -> Array:
+    """An `action` that has only how often each property of each candidate occurs in the trail."""
+    # The trail's distinct tokens are numbered, so that their counts fit a small table.
+    numbers, met = np.zeros(VOCABULARY, np.uint16), np.zeros((trail.size + 1, _CROSSED), np.uint16)
+    for entry, shortest in enumerate(windows):
+        for kind, each in enumerate(trail[entry]):
+            if not each:
+                continue
+            if not numbers[each]:
+                numbers[each] = 1 + entry * PROPERTIES + kind
+            number = numbers[each]
+            if entry < clicks:
+                for window in range(shortest, _SPANS):
+                    met[number, window] += 1
+            else:
+                met[number, _SPANS] += shortest == 0
+                met[number, _SPANS + 1] += 1
+    action = np.zeros((len(properties), ACTION_WIDTH), np.float32)
+    for row, kind in np.ndindex(len(properties), PROPERTIES):
+        found = numbers[properties[row, kind]]
+        if found:
+            for column in range(_CROSSED):
+                action[row, kind * _CROSSED + column] = _LOGS[met[found, column]]
+    return action
+
+
+@compiled(writes(np.float32, 2), reads(np.float32, 2), reads(np.float32, 2), reads(np.float32))
+def _add_news(action: Array, counts: Array, logs: Array, ages: Array) -> None:
+    for row, age in enumerate(ages):
+        for window in range(_SPANS):
+            share = np.float32(1) / (counts[row, _SPANS + window] + _PRIORS[window])
+            for column in (window, _SPANS + window):
+                action[row, CROSSES + column] = logs[row, column] / np.float32(4)
+                action[row, _RATES_AT + column] = counts[row, column] * share
+        if not math.isnan(age):  # unknown is old
+            for index, rate in enumerate(_FRESHNESS):
+                action[row, _FRESHNESS_AT + index] = math.exp(max(age, np.float32(0)) * rate)

@@ -1,43 +1,71 @@
 """What is known of one user. Entries carry their times, so that it can be read as of an earlier moment."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 
 from msgspec import Struct, field
 
 from tidefeed.core.times import DAY
 from tidefeed.features.activeness import Visits
+from tidefeed.features.ids import END, pack_ids, unpack_ids
 
 TRAIL_LENGTH = 50
 UNDATED_AGE = 30 * DAY  # `history` has no times, so it counts in the longest window only
+_STAMP = 8  # bytes
 
 
 class Trail(Struct, array_like=True, gc=False):
-    """The latest items of some kind, ordered by time and then id, whatever order they came in."""
+    """The latest items of some kind, ordered by time and then id, whatever order they came in.
 
-    times: list[float] = []
-    items: list[str] = []
+    It is packed, since every event and every request decodes its user's profile.
+    """
+
+    stamps: bytes = b""  # float64
+    ids: bytes = b""
     older: int = 0  # how many have fallen off
 
+    @property
+    def times(self) -> "array[float]":
+        return array("d", self.stamps)
+
+    @property
+    def items(self) -> list[str]:
+        return unpack_ids(self.ids)
+
+    def __len__(self) -> int:
+        return len(self.stamps) // _STAMP
+
     def add(self, ts: float, items: list[str]) -> None:
-        first, last = bisect_left(self.times, ts), bisect_right(self.times, ts)
-        self.items[first:last] = sorted(self.items[first:last] + items)
-        self.times[first:first] = [ts] * len(items)
-        if (extra := len(self.items) - TRAIL_LENGTH) > 0:
-            del self.times[:extra], self.items[:extra]
-            self.older += extra
+        times = self.times
+        first, last = bisect_left(times, ts), bisect_right(times, ts)
+        earlier, later = self._cut(first)
+        ids = later.split(END)
+        ids[: last - first] = sorted([*ids[: last - first], *map(str.encode, items)])
+        times[first:first] = array("d", [ts]) * len(items)
+        extra = max(0, len(times) - TRAIL_LENGTH)
+        self.stamps, self.ids = times[extra:].tobytes(), (earlier + END.join(ids)).split(END, extra)[-1]
+        self.older += extra
+
+    def _cut(self, count: int) -> tuple[bytes, bytes]:
+        """The first ids, and the rest. Events mostly come in order, so it looks from the end."""
+        end = len(self.ids.rsplit(END, len(self) - count + 1)[0]) + 1 if count else 0
+        return self.ids[:end], self.ids[end:]
 
     def remove(self, ts: float, item: str) -> None:
-        for index in range(bisect_left(self.times, ts), bisect_right(self.times, ts)):
-            if self.items[index] == item:
-                del self.times[index], self.items[index]
-                return
-        self.older -= 1
+        entries = self.entries()
+        if (ts, item) in entries:
+            entries.remove((ts, item))
+            self.stamps = array("d", [at for at, _ in entries]).tobytes()
+            self.ids = pack_ids(each for _, each in entries)
+        else:
+            self.older -= 1
 
     def before(self, ts: float) -> "Trail":
-        if not self.times or self.times[-1] < ts:
+        times = self.times
+        if not times or times[-1] < ts:
             return self
-        count = bisect_left(self.times, ts)
-        return Trail(self.times[:count], self.items[:count], self.older if count else 0)
+        count = bisect_left(times, ts)
+        return Trail(times[:count].tobytes(), self._cut(count)[0], self.older if count else 0)
 
     def entries(self) -> list[tuple[float, str]]:
         return list(zip(self.times, self.items, strict=True))

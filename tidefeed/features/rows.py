@@ -1,49 +1,14 @@
 """The catalogue's bookkeeping. No step of it takes time in proportion to the number of items."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from tidefeed.core.codec import Array
+from tidefeed.features.ids import ABSENT
 
-ABSENT = -1
-_FIRST_IDS, _SHARDS = 40_000, 256
 _BATCH, _WIDEST = 256, 1024
-
-
-class RowMap:
-    """From id to row. A dict stops for tens of milliseconds to grow past a million, so most go in shards."""
-
-    def __init__(self) -> None:
-        self._first: dict[str, int] = {}
-        self._shards: list[dict[str, int]] = [{} for _ in range(_SHARDS)]
-
-    def all(self, ids: Sequence[str]) -> Array | None:
-        """The quick way for a small catalogue. None if it does not find every id."""
-        try:
-            # One call lets the look-ups' cache misses overlap. It gives a tuple only for several ids.
-            found = itemgetter(*ids)(self._first) if len(ids) > 1 else [self._first[each] for each in ids]
-        except KeyError:
-            return None
-        return np.fromiter(found, np.intp, len(ids))
-
-    def find(self, ids: Sequence[str]) -> Array:
-        first, shards = self._first, self._shards
-        found = [
-            first[each] if each in first else shards[hash(each) % _SHARDS].get(each, ABSENT) for each in ids
-        ]
-        return np.fromiter(found, np.intp, len(ids))
-
-    def add(self, ids: Iterable[str], rows: Iterable[int]) -> None:
-        first, shards = self._first, self._shards
-        for each, row in zip(ids, rows, strict=True):
-            (first if len(first) < _FIRST_IDS else shards[hash(each) % _SHARDS])[each] = row
-
-    def remove(self, ids: Iterable[str]) -> None:
-        for each in ids:
-            del (self._first if each in self._first else self._shards[hash(each) % _SHARDS])[each]
 
 
 class Log:

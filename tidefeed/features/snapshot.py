@@ -1,5 +1,7 @@
 """The facts behind one ranking. Serving and training both compute a model's inputs from this alone."""
 
+import struct
+
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +12,8 @@ from tidefeed.core.records import Step
 from tidefeed.core.settings import ActivenessSettings
 from tidefeed.features.cards import Card, pack_card
 from tidefeed.features.catalogue import Catalogue
+from tidefeed.features.compiled import FLOAT, compiled, reads
+from tidefeed.features.ids import pack_ids
 from tidefeed.features.past import NO_PAST, PLAIN, Past, View, recall
 from tidefeed.features.profile import TRAIL_LENGTH, UNDATED_AGE, Profile
 from tidefeed.features.tokens import PROPERTIES, feature_tokens
@@ -122,6 +126,11 @@ def shown(step: Step) -> Snapshot:
     return unpack_snapshot(step.snapshot).select(step.picks)
 
 
+@compiled(reads(np.float64), FLOAT)
+def _ages(times: Array, ts: float) -> Array:
+    return (ts - times).astype(np.float32)
+
+
 def observe(
     catalogue: Catalogue,
     rule: ActivenessSettings,
@@ -135,24 +144,24 @@ def observe(
 ) -> Snapshot:
     """The candidates in `rows` as a request made at `ts`, which arrived at `at`, may know them."""
     clicks, seen = profile.clicks.before(ts), profile.shown.before(ts)
-    room = TRAIL_LENGTH - len(clicks.items)
+    room = TRAIL_LENGTH - len(clicks)
     described = profile.described_at <= at  # a later record's history could hold this request's own clicks
     undated = profile.history[-room:] if room and described else []
-    trail = catalogue.rows(undated + clicks.items + seen.items)
-    times = np.fromiter([ts - UNDATED_AGE] * len(undated) + clicks.times + seen.times, float, len(trail))
+    trail = catalogue.rows(pack_ids(undated) + clicks.ids + seen.ids)
+    stamps = struct.pack("d", ts - UNDATED_AGE) * len(undated) + clicks.stamps + seen.stamps
     traits = profile.traits if described else b""
     snapshot = Snapshot(
         ts,
         traits + feature_tokens("context", context),
         len(traits) // 2,
         profile.visits.activeness(ts, rule),
-        len(undated) + len(clicks.items),
+        len(undated) + len(clicks),
         (clicks.older, seen.older),
-        (ts - times).astype(np.float32),
+        _ages(np.frombuffer(stamps), ts),
         catalogue.properties.take(trail, 0),
         catalogue.properties.take(rows, 0),
         catalogue.tokens.take(rows),
-        (ts - catalogue.published.take(rows)).astype(np.float32),
+        _ages(catalogue.published.take(rows), ts),
         catalogue.counters.read(rows, ts, at),
         catalogue.serials.take(rows),
     )

@@ -13,8 +13,8 @@ import numpy as np
 from tidefeed.core.codec import Array
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import grown
+from tidefeed.features.ids import ABSENT
 from tidefeed.features.profile import Profile
-from tidefeed.features.rows import ABSENT
 
 USERS = (1 << 16) - 1  # slot 0 is always empty
 _BASKET, _READERS = 16, 16

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tidefeed.core.codec import Array
 from tidefeed.core.events import Request
 from tidefeed.features.catalogue import Catalogue
-from tidefeed.features.rows import ABSENT
+from tidefeed.features.ids import ABSENT
 from tidefeed.serving.filters import allowed
 from tidefeed.serving.shelves import EMBARGO_S
 

@@ -11,8 +11,8 @@ from tidefeed.core.events import Request
 from tidefeed.core.times import DAY
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.counters import grown
+from tidefeed.features.ids import ABSENT
 from tidefeed.features.profile import Profile, Trail
-from tidefeed.features.rows import ABSENT
 from tidefeed.serving.coclicks import CoClicks, positives
 from tidefeed.serving.debuts import Debuts
 from tidefeed.serving.gathering import Gathering
@@ -225,4 +225,4 @@ class Retriever:
 
 
 def _since(trail: Trail, ts: float) -> list[str]:
-    return [item for at, item in zip(trail.times, trail.items, strict=True) if at > ts]
+    return [item for at, item in trail.entries() if at > ts]

@@ -1,0 +1,27 @@
+"""Loops over a request's candidates are compiled, since NumPy's cost for each call outweighs so few rows."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba import types
+
+F = TypeVar("F", bound=Callable[..., Any])
+BYTES, INT, FLOAT = numba.typeof(b""), types.int64, types.float64
+
+
+def reads(dtype: Any, axes: int = 1) -> Any:
+    return types.Array(numba.from_dtype(np.dtype(dtype)), axes, "C", readonly=True)
+
+
+def writes(dtype: Any, axes: int = 1) -> Any:
+    return reads(dtype, axes).copy(readonly=False)
+
+
+def compiled(*arguments: Any) -> Callable[[F], F]:
+    """With its arguments' types stated, a function is compiled on import, and never while a request waits.
+
+    The result is cached by the time of the function's own file. Touch it after changing a constant elsewhere.
+    """
+    return numba.njit(arguments, cache=True, boundscheck=True, error_model="numpy")  # type: ignore[return-value]
