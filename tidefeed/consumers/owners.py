@@ -89,7 +89,7 @@ class Owners:
         self._note(self._reader.poll(2000))
         if expired := self._store.due(before := self._oldest - REPEATS_S - HOUR):
             self._since = max(self._since, before)
-            self._store.write((key, b"", 0) for key, _ in expired)
+            self._store.write((key, b"", 0) for key, _, _ in expired)
 
     def close(self) -> None:
         if self._reader:

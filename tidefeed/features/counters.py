@@ -6,6 +6,7 @@ sums in any order.
 
 import math
 from collections.abc import Iterator
+from itertools import filterfalse
 
 import numpy as np
 from msgspec import Struct
@@ -132,11 +133,11 @@ class Tally:
         return len(items) + 10
 
     def _locate(self, items: list[str]) -> list[int]:
-        for item in items:
-            if item not in self._rows:
-                self._rows[item] = len(self._items)
-                self._items.append(item)
-        return [self._rows[item] for item in items]
+        rows = self._rows
+        for item in filterfalse(rows.__contains__, items):
+            rows[item] = len(rows)
+            self._items.append(item)
+        return list(map(rows.__getitem__, items))
 
     def _reserve(self) -> None:
         self._last, self._counts = grown(self._last, len(self._items)), grown(self._counts, len(self._items))

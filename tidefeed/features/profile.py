@@ -37,13 +37,16 @@ class Trail(Struct, array_like=True, gc=False):
 
     def add(self, ts: float, items: list[str]) -> None:
         times = self.times
-        first, last = bisect_left(times, ts), bisect_right(times, ts)
-        earlier, later = self._cut(first)
-        ids = later.split(END)
-        ids[: last - first] = sorted([*ids[: last - first], *map(str.encode, items)])
+        first = bisect_left(times, ts)
+        if first == len(times):  # as is usual
+            ids = self.ids + pack_ids(sorted(items))
+        else:
+            earlier, later = self._cut(first)
+            rest, tied = unpack_ids(later), bisect_right(times, ts) - first
+            ids = earlier + pack_ids(sorted(rest[:tied] + items) + rest[tied:])
         times[first:first] = array("d", [ts]) * len(items)
         extra = max(0, len(times) - TRAIL_LENGTH)
-        self.stamps, self.ids = times[extra:].tobytes(), (earlier + END.join(ids)).split(END, extra)[-1]
+        self.stamps, self.ids = times[extra:].tobytes(), ids.split(END, extra)[-1]
         self.older += extra
 
     def _cut(self, count: int) -> tuple[bytes, bytes]:
@@ -52,16 +55,19 @@ class Trail(Struct, array_like=True, gc=False):
         return self.ids[:end], self.ids[end:]
 
     def remove(self, ts: float, item: str) -> None:
-        entries = self.entries()
-        if (ts, item) in entries:
-            entries.remove((ts, item))
-            self.stamps = array("d", [at for at, _ in entries]).tobytes()
-            self.ids = pack_ids(each for _, each in entries)
+        times = self.times
+        first = bisect_left(times, ts)
+        earlier, later = self._cut(first)
+        rest = unpack_ids(later)
+        if item in rest[: bisect_right(times, ts) - first]:
+            rest.remove(item)
+            del times[first]
+            self.stamps, self.ids = times.tobytes(), earlier + pack_ids(rest)
         else:
             self.older -= 1
 
     def before(self, ts: float) -> "Trail":
-        times = self.times
+        times = memoryview(self.stamps).cast("d")
         if not times or times[-1] < ts:
             return self
         count = bisect_left(times, ts)

@@ -36,13 +36,13 @@ def profile_key(user: str) -> str:
     return PROFILE_PREFIX + user
 
 
-def user_prefix(user: str) -> str:
-    """Starts every other key of this user. The length keeps one user's keys out of another's range."""
-    return f"{len(user)}:{user}:"
-
-
 def join_key(user: str, request_id: str, part: str = "join") -> str:
-    return f"{user_prefix(user)}{part}:{request_id}"
+    return f"{len(user)}:{user}:{part}:{request_id}"  # the length keeps users out of each other's range
+
+
+def user_prefix(user: str) -> str:
+    """Starts every key of this user but their profile's."""
+    return join_key(user, "", "")[:-1]
 
 
 def encode_value(value: Value | None, due: float = NEVER) -> bytes:
@@ -91,15 +91,15 @@ class State:
         self._flush()
         return self._store.keys(prefix)
 
-    def due(self, now: float) -> Iterator[str]:
-        """The keys that are due, earliest first. The caller must put each again, or delete it."""
+    def due(self, now: float) -> Iterator[tuple[str, Any]]:
+        """The keys that are due, earliest first, with their values. The caller must put or delete each."""
         self._flush()
         while page := self._store.due(now):
-            for key, due in page:
-                if (
-                    key not in self._unstored or self._unstored[key][2] == due
-                ):  # an earlier key may have moved it
-                    yield key
+            for row in page:
+                key, raw, due = self._unstored.get(row[0], row)
+                if due == row[2]:  # an earlier key may have moved it
+                    value = self._decoded[key] = decode_value(raw)
+                    yield key, value
                     self.settle()
             self._flush()
 

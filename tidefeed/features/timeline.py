@@ -53,8 +53,7 @@ class Timeline:
             return
         self.progress.clock = clock
         self.assembler.arms.drop_ended(self.progress)
-        for key in self.state.due(clock):
-            value = self.state.get(key)
+        for key, value in self.state.due(clock):
             if isinstance(value, Join):
                 self.assembler.wake(value, self.progress)
                 continue
