@@ -50,7 +50,7 @@ class Curator:
     def tend(self) -> None:
         for record in self._reader.poll(2000):
             self._on_published(record)
-        for item_id, _ in self._winners.due(time.time()):
+        for item_id, _, _ in self._winners.due(time.time()):
             self._winners.write([(item_id, b"", 0)])
             self._worker.sender.send("catalogue", None, item_id)
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tidefeed.core.codec import Array, Decoder
 from tidefeed.core.errors import DamagedError
+from tidefeed.features.compiled import compiled, reads
 
 Feed = dict[str, Array]
 CACHED_ITEMS = 1 << 16
@@ -55,6 +56,13 @@ class Session:
         return self._session.run(self._outputs, feed | self._tables)[0]
 
 
+@compiled(reads(np.int64), reads(np.float32, 2), reads(np.int64))
+def _look_up(held: Array, vectors: Array, serials: Array) -> tuple[Array, Array]:
+    """The vector in each serial's place, and which of them are another serial's."""
+    places = serials & (CACHED_ITEMS - 1)
+    return vectors[places], np.flatnonzero(held[places] != serials)
+
+
 class ItemCache:
     """Results of an item graph, in a fixed table indexed by the catalogue's serial numbers."""
 
@@ -66,9 +74,7 @@ class ItemCache:
     def get(self, serials: Array | None, inputs: Array) -> Array:
         if serials is None:
             return self._compute(inputs)
-        places = serials & (CACHED_ITEMS - 1)
-        vectors = self._vectors.take(places, 0)
-        (missing,) = (self._serials.take(places) != serials).nonzero()
+        vectors, missing = _look_up(self._serials, self._vectors, serials)
         if len(missing):
             vectors[missing] = self.put(serials[missing], inputs[missing])
         return vectors

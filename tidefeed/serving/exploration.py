@@ -16,7 +16,7 @@ from tidefeed.serving.policy import Order, Slate
 
 def top(scores: Array, k: int) -> list[int]:
     """Ties go to the earliest candidate."""
-    return np.argsort(-scores, kind="stable")[:k].tolist()
+    return (-scores).argsort(kind="stable")[:k].tolist()
 
 
 class Pool:
@@ -58,7 +58,13 @@ class Pool:
 
 def draw_greedy(scores: Array, order: Order, uniform: float, rng: Random) -> Slate:
     """`scores` is [n], or [k, n] where each slot has its own."""
-    pool, by_slot = Pool(scores.shape[-1], order), scores.ndim == 2
+    count, by_slot = scores.shape[-1], scores.ndim == 2
+    coins = [rng.random() for _ in range(order.k)]
+    if min(coins, default=1) >= uniform and not (by_slot or order.pins or order.cap):  # as is usual
+        picks = top(scores, order.k)
+        chances: list[float | None] = [uniform / (count - slot) + 1 - uniform for slot in range(len(picks))]
+        return Slate(picks, scores.take(picks).tolist(), chances)
+    pool = Pool(count, order)
     rankings = np.argsort(-scores, kind="stable")[..., : pool.depth].tolist()
     barred, ranking, best = pool.barred, rankings, 0
     propensities: list[float | None] = []
@@ -69,7 +75,7 @@ def draw_greedy(scores: Array, order: Order, uniform: float, rng: Random) -> Sla
                 ranking, best = rankings[slot], 0
             while ranking[best] in barred:
                 best += 1
-            pick = pool.any(rng) if rng.random() < uniform else ranking[best]
+            pick = pool.any(rng) if coins[slot] < uniform else ranking[best]
             pool.take(pick)
             propensities.append(uniform / free + (1 - uniform) * (pick == ranking[best]))
         else:

@@ -34,7 +34,7 @@ _WARM_ITEMS = 512  # at a time, so that the serving thread never waits long for 
 _LATE_DEPTH = 4  # a late answer looks at this many candidates for each slot before it looks at them all
 log = logging.getLogger(__name__)
 
-Outcome = tuple[Recommendation, Decision | None]  # nothing is recorded of a forgotten user
+Answer = tuple[Recommendation, Decision | None]  # nothing is recorded of a forgotten user
 
 
 @dataclass(slots=True)
@@ -105,10 +105,10 @@ class Ranker:
         user = key.removeprefix(PROFILE_PREFIX)
         (self.retriever.touch if raw and not is_forgotten(raw) else self.forget)(user)
 
-    def answer(self, request: Request, at: float, fallback: str | None = None) -> Outcome:
+    def answer(self, request: Request, at: float, fallback: str | None = None) -> Answer:
         return self.answer_all([Ask(request, at, fallback)])[0]
 
-    def answer_all(self, asks: Sequence[Ask]) -> list[Outcome]:
+    def answer_all(self, asks: Sequence[Ask]) -> list[Answer]:
         """Each stage runs for the whole batch, which keeps its code and tables in the processor's cache.
 
         A user may come only once in a batch, since an answer bears on their next one.
@@ -126,15 +126,9 @@ class Ranker:
         choices = list(map(self._choose, jobs))
         return [self._conclude(job, *choice) for job, choice in zip(jobs, choices, strict=True)]
 
-    def _conclude(self, job: _Job, slate: Slate, version: int, fallback: str | None) -> Outcome:
-        request, at, surface, profile, packed, ad = (
-            job.ask.request,
-            job.ask.at,
-            job.surface,
-            job.profile,
-            None,
-            None,
-        )
+    def _conclude(self, job: _Job, slate: Slate, version: int, fallback: str | None) -> Answer:
+        request, at, surface, profile = job.ask.request, job.ask.at, job.surface, job.profile
+        packed = ad = None
         if job.snapshot and profile.as_of <= at:
             packed = job.snapshot.select(slate.picks[:MAX_TAUGHT]).pack()
         rows = job.rows.take(slate.picks)
