@@ -46,7 +46,7 @@ def outcome(events, late):
         p.put(msgspec.structs.replace(event), 10_000 + n + 600 * (n >= len(events) - late))
     p.until(10_000 + 1.5 * DAY)
     final = {
-        t.request_id: (t.ts, t.items, t.slots, t.kinds, t.rewards, t.propensities, t.activeness, next_of(t))
+        t.request_id: (t.ts, t.items, t.slots, t.kinds, t.rewards, t.propensities, *later_facts(t))
         for t in p.lessons
     }
     profile = p.profile() and msgspec.structs.replace(p.profile(), as_of=0, described_at=0, burst=(0, 0))
@@ -54,8 +54,8 @@ def outcome(events, late):
     return (p.totals, profile, final), counts
 
 
-def next_of(transition):
-    return transition.next and len(transition.next.picks)
+def later_facts(transition):
+    return transition.activeness, transition.returns, transition.next and len(transition.next.picks)
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)

@@ -215,9 +215,20 @@ def test_the_long_sample_matures_whether_or_not_the_user_came_back():
         p.show(p.serve(user=user), user=user)
     p.put(Return("back", ts=T0 + 12 * HOUR), user="back")
     assert all(t.activeness is None for t in p.until(DAY))
-    assert {t.user: t.activeness for t in p.until(DAY + 1)} == pytest.approx(
+    matured = p.until(DAY + 1)
+    assert {t.user: t.returns for t in matured} == {"gone": 0, "back": 1}
+    assert {t.user: t.activeness for t in matured} == pytest.approx(
         {"gone": 0.177294, "back": 0.177294 + 0.32 * np.exp(-1.2e-5 * 12 * HOUR)}, abs=1e-5
     )
+
+
+@pytest.mark.parametrize(("gap_s", "kept"), [(400, 200), (18, 21)])
+def test_the_quota_keeps_every_list_of_a_quiet_feed_and_few_of_a_busy_one(gap_s, kept):
+    """At 18 s the lists span an hour, and the hour before it was saved up."""
+    p = Partition(long_per_hour=10)
+    for n in range(200):
+        p.show(ABC, n * gap_s, user=f"u{n}")
+    assert sum(t.matured for t in p.until(3 * DAY)) == pytest.approx(kept, abs=1)
 
 
 def test_the_clock_waits_for_the_slowest_input(p):

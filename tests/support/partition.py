@@ -17,7 +17,8 @@ class Partition:
 
     def __init__(self, surface=None, **learning):
         self.settings = Settings(
-            learning={"long_share": 0} | learning, surfaces={"default": surface or {"model": "random"}}
+            learning={"long_share": 0, "long_per_hour": 0} | learning,
+            surfaces={"default": surface or {"model": "random"}},
         )
         self.catalogue = new_catalogue(self.settings)
         self.timeline = Timeline(self.settings, lambda: self.catalogue, load_views(self.settings))

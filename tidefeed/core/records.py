@@ -115,6 +115,7 @@ class Transition(Struct, array_like=True, tag="transition"):
     activeness: float | None = None  # a day on; only in the long-lived sample, once it has matured
     left: bool | None = None  # the visit had no later list; only for episodic models, once it has matured
     competitors: list[tuple[bytes, float] | None] = []  # card and reward; only for a model that asks
+    returns: int = 0  # visits begun since; known when activeness is
 
     @property
     def matured(self) -> bool:
@@ -152,6 +153,7 @@ class Progress(Struct):
     refused: dict[str, int] = {}  # input partition → offset of its last dead letter
     totals: Totals = field(default_factory=Totals)
     arms: dict[str, ArmTally] = {}
+    long_due: float = 0.0  # when the quota next lets a list into the long-lived sample
 
 
 class Manifest(Struct, tag="manifest"):

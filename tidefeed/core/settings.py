@@ -79,6 +79,7 @@ class LearningSettings(Section):
     short_read_share: Share = 0.25
     activeness: ActivenessSettings = ActivenessSettings()
     long_share: Share = 0.1
+    long_per_hour: NonNegativeFloat = 250
     recent_lists: PositiveInt = 16_000
     matured_lists: PositiveInt = 8_000
     replay_ratio: PositiveFloat = 4.0

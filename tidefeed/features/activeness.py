@@ -55,6 +55,9 @@ class Visits(Struct, array_like=True, gc=False):
         last = bisect_right(self.starts, ts) - 1
         return self.starts[last] if last >= 0 and ts - self.ends[last] < rule.visit_gap_s else ts
 
+    def count(self, after: float, until: float) -> int:
+        return bisect_right(self.starts, until) - bisect_right(self.starts, after)
+
     def activeness(self, ts: float, rule: ActivenessSettings) -> float:
         """S just before `ts`. It is 0 for a user who has not yet visited."""
         level, since = self.level, self.since

@@ -8,6 +8,7 @@ from tidefeed.core.codec import Decoder
 from tidefeed.core.events import DEFAULT_SURFACE
 from tidefeed.core.records import Step, Transition
 from tidefeed.core.settings import LearningSettings, ads_name
+from tidefeed.features.activeness import Visits
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.competitors import competitor
 from tidefeed.features.join import Join
@@ -37,8 +38,11 @@ class Lessons:
     def neighbour(self, join: Join, request_id: str | None) -> Join | None:
         return self._state.get(join_key(join.user, request_id)) if request_id else None
 
-    def read(self, join: Join, after: Join | None, activeness: float | None) -> list[Transition]:
-        """`after` is the next list, if its inputs are still held. Either may get a snapshot built for it."""
+    def read(self, join: Join, after: Join | None, visits: Visits | None) -> list[Transition]:
+        """`after` is the next list, if its inputs are still held. Either may get a snapshot built for it.
+
+        `visits` are the user's, once the list is old enough to show activeness.
+        """
         view, served, lessons = self.view(join), join.served, []
         has_ad = bool(served and served.ad and served.ad.snapshot is not None and not join.foreign)
         stayed, left = self._ending(join, after) if view.episodic or has_ad else (False, None)
@@ -73,7 +77,11 @@ class Lessons:
             return lessons
         if after and (stayed or not view.episodic) and (next_items := self._organic(after)[0]):
             lesson.next = self._step(after, next_items)
-        lesson.activeness, lesson.left = activeness, left if view.episodic else None
+        lesson.left = left if view.episodic else None
+        if visits is not None:
+            rule = self._settings.activeness
+            until = join.ts + rule.horizon_s
+            lesson.activeness, lesson.returns = visits.activeness(until, rule), visits.count(join.ts, until)
         if view.competitors:
             lesson.competitors = self._competitors(join)
         return [lesson, *lessons]

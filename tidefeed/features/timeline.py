@@ -213,7 +213,7 @@ class Timeline:
         if not new and not moved:
             return False
         if self.assembler.teaches(join, at):
-            self.assembler.open(join, at)
+            self.assembler.open(join, at, self.progress)
             if not join.earlier and not {*join.snapped_items(), join.ad}.issuperset(new):
                 self.assembler.hold_profile(join, profile)
         join.opened = join.opened or at

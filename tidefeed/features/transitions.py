@@ -7,7 +7,8 @@ from tidefeed.core.codec import encode
 from tidefeed.core.events import DEFAULT_SURFACE
 from tidefeed.core.records import NO_OUTCOME, Progress, Transition
 from tidefeed.core.settings import Settings
-from tidefeed.core.times import DAY
+from tidefeed.core.times import DAY, HOUR
+from tidefeed.features.activeness import Visits
 from tidefeed.features.arms import Arms
 from tidefeed.features.catalogue import Catalogue
 from tidefeed.features.join import Join
@@ -58,15 +59,23 @@ class Assembler:
     def _hold_inputs(self, join: Join) -> None:
         self._hold(join, join.last_at + UNSHOWN_S if join.opened is None else self._final_at(join))
 
-    def open(self, join: Join, at: float) -> None:
+    def open(self, join: Join, at: float, progress: Progress) -> None:
         """Something new was shown: the click window starts again."""
         if join.opened is None:
             join.held_until = at + self._revisable_s
-            join.long_lived = bool(join.user) and in_sample(
-                "long", join.request_id, self._settings.long_share
-            )
+            if join.user and not self.lessons.view(join).cards:
+                join.long_lived = self._in_long_sample(join, at, progress)
         join.opened = min(join.opened or at, at)
         join.closes = max(join.closes or 0, at + self._settings.click_window_s)
+
+    def _in_long_sample(self, join: Join, at: float, progress: Progress) -> bool:
+        """A share by hash, and a quota besides, since a small feed has no list to spare."""
+        if in_sample("long", join.request_id, self._settings.long_share):
+            return True
+        if not self._settings.long_per_hour or at < progress.long_due:
+            return False
+        progress.long_due = max(progress.long_due, at - HOUR) + HOUR / self._settings.long_per_hour
+        return True
 
     @staticmethod
     def _hold(join: Join, until: float) -> None:
@@ -109,15 +118,15 @@ class Assembler:
         self.save(join)
 
     def _mature(self, join: Join) -> None:
-        now, join.matures, activeness = join.matures or 0, None, None
+        now, join.matures, visits = join.matures or 0, None, None
         if self._waits_for_activeness(join):
-            rule, profile = self._settings.activeness, self._state.get(profile_key(join.user)) or Profile()
+            profile = self._state.get(profile_key(join.user)) or Profile()
             if now < self._final_at(join):
                 join.matures = self._final_at(join)
             elif profile.merged_at < join.ts:  # a merged id falls silent, but its user did not leave
-                activeness = profile.visits.activeness(join.ts + rule.horizon_s, rule)
+                visits = profile.visits
         join.matured = True
-        self._publish(join, activeness)
+        self._publish(join, visits)
 
     def _close(self, join: Join, now: float, progress: Progress) -> None:
         key = join_key(join.user, join.surface or DEFAULT_SURFACE, "chain")
@@ -180,10 +189,10 @@ class Assembler:
             served.snapped, served.ad = False, None
             served.items, served.propensities, served.credits = [], [], []
 
-    def _publish(self, join: Join, activeness: float | None = None) -> list[Transition]:
+    def _publish(self, join: Join, visits: Visits | None = None) -> list[Transition]:
         after = self.lessons.neighbour(join, join.next)
         after = after if after and after.held_until else None
-        lessons = self.lessons.read(join, after, activeness)
+        lessons = self.lessons.read(join, after, visits)
         if after:
             self.save(after)
         self.outbox += map(encode, lessons)

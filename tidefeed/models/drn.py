@@ -9,6 +9,8 @@ Q is linear in the reward, so it is kept as three heads under one argmax:
 
 A list can then teach clicks at once and activeness a day later, without the two targets contradicting each
 other. P(click) is fitted by log loss, which learns a rare event far better than a squared error does.
+
+The first term is also scaled by what a click on this item does to later visits, which `aftermath` estimates.
 """
 
 import copy
@@ -26,6 +28,7 @@ from tidefeed.core.records import Transition
 from tidefeed.core.settings import LearningSettings
 from tidefeed.features.drn import encode_request, pad_tokens
 from tidefeed.features.snapshot import Snapshot, shown
+from tidefeed.models.aftermath import Aftermath
 from tidefeed.models.dbgd import Duels, noise, perturb
 from tidefeed.models.drn_network import HEADS, DrnNetwork, Inputs, ItemGraph, RequestGraph, collate
 from tidefeed.models.learner import Graphs, Learner, Traceable
@@ -70,6 +73,7 @@ def best_next(online: Tensor, batch: Sequence[Example]) -> Tensor:
 
 class DrnLearner(Learner[DrnNetwork, Example]):
     matured_share = 0.125  # about their share of all lists, or their clicks would count several times over
+    matured_credit = 0.25
     average_over = 500
 
     def __init__(self, options: DrnOptions, learning: LearningSettings) -> None:
@@ -77,7 +81,7 @@ class DrnLearner(Learner[DrnNetwork, Example]):
         self._options = options
         self.major_period_s, self.major_steps = options.major_period_s, options.major_steps
         self._duels = Duels(options.minor_period_s)
-        self._census = Census()
+        self._census, self._aftermath = Census(), Aftermath()
         self._click = max(0.0, learning.rewards["click"]) if options.click_head else 0.0
         self.mix = torch.tensor([self._click, 1.0, options.beta], device=self.device)
         # A later click is part of this step's rest.
@@ -147,6 +151,25 @@ class DrnLearner(Learner[DrnNetwork, Example]):
             for network in (self.online, self.average):
                 perturb(network.parameters(), noise(network, won), self._options.eta * self._options.alpha)
 
+    @torch.no_grad()
+    def review(self, lessons: Sequence[Transition]) -> None:
+        options, network = self._options, self.average
+        lessons = [lesson for lesson in lessons if lesson.activeness is not None]
+        if not (lessons and options.beta and options.return_reward and self._click):
+            return
+        batch = collate([_inputs(shown(lesson.step)) for lesson in lessons])
+        slots = torch.tensor([slot for lesson in lessons for slot in lesson.slots], device=self.device)
+        expected = (network(self.tensors(batch))[:, 0] * network.attention(slots)).clamp(max=1).cpu().numpy()
+        surprises = (np.concatenate([lesson.rewards for lesson in lessons]) > 0) - expected
+        if not np.isfinite(surprises).all():
+            return
+        common, tokens = network.embed.rows.cpu().numpy() > 0, batch["item_tokens"]
+        returns = np.array([lesson.returns for lesson in lessons])
+        self._aftermath.learn(batch["state"], returns, batch["owner"], surprises, tokens * common[tokens])
+        worth = torch.from_numpy(options.return_reward * self._aftermath.effects() * common)
+        for each in (self.online, self.average):
+            each.worth.copy_(worth)
+
     def misfit(self, network: DrnNetwork, examples: Sequence[Example]) -> Tensor:
         squares = (self.errors(network, network, examples)[:, :2] @ self.mix[:2]).square()
         return torch.stack([part.mean() for part in squares.split([len(e.labels) for e in examples])])
@@ -159,7 +182,7 @@ class DrnLearner(Learner[DrnNetwork, Example]):
         feed, tokens = example.after[0], pad_tokens(example.after[1])
         graphs = {}
         for name, network in networks.items():
-            inputs = feed | {"items": network.items(torch.from_numpy(tokens)).numpy()}
+            inputs = feed | {"items": ItemGraph(network)(torch.from_numpy(tokens)).numpy()}
             graphs[f"{name}.item"] = Traceable(
                 ItemGraph(network), {"item_tokens": tokens}, {"item_tokens": [0, 1]}
             )
@@ -167,9 +190,11 @@ class DrnLearner(Learner[DrnNetwork, Example]):
         return graphs, {"duel": self._duels.current}
 
     def state(self) -> Weights:
-        return super().state() | {"duels": self._duels.state()} | prefixed("census", self._census.state())
+        parts = prefixed("census", self._census.state()) | prefixed("aftermath", self._aftermath.state())
+        return super().state() | {"duels": self._duels.state()} | parts
 
     def load(self, state: Weights) -> None:
         super().load(state)
         self._duels.load(state["duels"])
         self._census.load(unprefixed("census", state))
+        self._aftermath.load(unprefixed("aftermath", state))

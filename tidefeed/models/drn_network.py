@@ -9,10 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from tidefeed.core.codec import Array
 from tidefeed.features.drn import ACTION_WIDTH, BAGS, CROSSES, RATES, STATE_WIDTH, pad_tokens
-from tidefeed.features.tokens import PROPERTIES
+from tidefeed.features.tokens import PROPERTIES, VOCABULARY
 from tidefeed.models.vocabulary import Common
 
 EMBEDDING = 16
@@ -22,6 +23,8 @@ _USER_WIDTH = BAGS * EMBEDDING + STATE_WIDTH
 # How loudly each bag is heard, and so how fast it learns. A context has few values, which many lists share.
 _BAG_GAINS, _ITEM_GAIN = [2.0, 30.0] + [0.3] * (BAGS - 2), 5.0
 _CROSS_GAIN, _RATE_GAIN = 0.3, 4.0
+# A small effect on returns is too easily an artefact to give up clicks for, so this much of each is ignored.
+_LEAST_WORTH, _MOST_WORTH = 0.15, 0.9
 _SLOT_PACE = 10  # the slots' few weights must settle before the rest has explained their effect away
 
 
@@ -60,13 +63,15 @@ class DrnNetwork(nn.Module):
         self.embed = Common(EMBEDDING)
         self.usual = Usual()
         self.gains = nn.Buffer(torch.tensor(_BAG_GAINS)[:, None])
-        self.value = nn.Sequential(nn.Linear(_USER_WIDTH, widths[0]), *_tower(*widths))
+        first, (hidden, self.value_outputs) = nn.Linear(_USER_WIDTH, widths[0]), _tower(*widths)
+        self.value = nn.Sequential(first, hidden)
         self.from_user = nn.Linear(_USER_WIDTH, widths[0])
         self.from_item = nn.Linear((PROPERTIES + 1) * EMBEDDING, widths[0], bias=False)
         self.from_action = nn.Linear(ACTION_WIDTH, widths[0], bias=False)
         nn.init.zeros_(self.from_action.weight[:, :CROSSES])  # many are too rare to unlearn a random start
         self.advantage, self.outputs = _tower(*widths)
         self.slot_drops = nn.Parameter(torch.zeros(SLOTS - 1))
+        self.worth = nn.Buffer(torch.zeros(VOCABULARY))  # what each token adds to a click's, as a share of it
 
     def items(self, item_tokens: Tensor) -> Tensor:
         properties, rest = item_tokens[:, :PROPERTIES], item_tokens[:, PROPERTIES:].T  # [n, 6], [t, n]
@@ -78,18 +83,21 @@ class DrnNetwork(nn.Module):
         return torch.cat([(bags @ self.embed(tokens) * self.gains).flatten(1), state - self.usual.state], 1)
 
     def heads(self, users: Tensor, items: Tensor, action: Tensor, owner: Tensor | None = None) -> Tensor:
-        """[n, HEADS], the first as a logit. With several `users`, `owner` gives each action's row."""
+        """[HEADS, n], the first as a logit. With several `users`, `owner` gives each action's row."""
         weight = self.usual.map @ self.from_action.weight.T
-        value, from_user = self.value(users), self.from_user(users) - self.usual.action @ weight
+        bias = self.from_user.bias - self.usual.action @ weight
+        from_user, last = linear(users, self.from_user.weight, bias), self.value_outputs
+        # Heads run along the first axis, since ONNX Runtime is slow along a short last one.
+        value = torch.addmm((last.bias + self.outputs.bias)[:, None], last.weight, self.value(users).T)
         if owner is not None:
-            value, from_user = value[owner], from_user[owner]
-        hidden = self.advantage(torch.addmm(items, action, weight) + from_user)
-        return torch.addmm(value + self.outputs.bias, hidden, self.outputs.weight.T)
+            value, from_user = value[:, owner], from_user[owner]
+        hidden = self.advantage(torch.addmm(items + from_user, action, weight))
+        return torch.addmm(value, self.outputs.weight, hidden.T)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         users = self.users(batch["tokens"], batch["bags"], batch["state"])
         heads = self.heads(users, self.items(batch["item_tokens"]), batch["action"], batch["owner"])
-        return torch.cat([heads[:, :1].sigmoid(), heads[:, 1:]], 1)
+        return torch.cat([heads[:1].sigmoid(), heads[1:]]).T
 
     def attention(self, slots: Tensor) -> Tensor:
         """The reward that an item earns in each slot, as a share of what it earns in slot 0."""
@@ -103,7 +111,10 @@ class ItemGraph(nn.Module):
         self.network = network
 
     def forward(self, item_tokens: Tensor) -> Tensor:
-        return self.network.items(item_tokens)
+        """Each item's part of the first layer, and last the worth of a click on it, beside the usual one."""
+        found = self.network.worth[item_tokens.T].sum(0)
+        worth = 1 + (found - found.clamp(-_LEAST_WORTH, _LEAST_WORTH)).clamp(-_MOST_WORTH, _MOST_WORTH)
+        return torch.cat([self.network.items(item_tokens), worth[:, None]], 1)
 
 
 class RequestGraph(nn.Module):
@@ -114,9 +125,10 @@ class RequestGraph(nn.Module):
         self.click, self.rest = nn.Buffer(mix.cpu() * first), nn.Buffer(mix.cpu() * (1 - first))
 
     def forward(self, tokens: Tensor, bags: Tensor, state: Tensor, action: Tensor, items: Tensor) -> Tensor:
-        users = self.network.users(tokens, bags, state)
-        heads = self.network.heads(users, items, action).T  # ONNX Runtime is slow along a short last axis
-        return torch.addmm(self.click @ heads.sigmoid(), self.rest, heads).view(-1)
+        """[1, n]"""
+        items, worth = items.split([self.network.from_item.out_features, 1], 1)
+        heads = self.network.heads(self.network.users(tokens, bags, state), items, action)
+        return torch.addmm(self.click @ heads.sigmoid() * worth.T, self.rest, heads)
 
 
 Inputs = tuple[dict[str, Array], Array]  # what `encode_request` gave, and the items' tokens

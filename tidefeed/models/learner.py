@@ -46,6 +46,7 @@ class Learner(ABC, Generic[Network, Example]):
     major_period_s = 0.0  # 0 to train continuously
     major_steps = 100
     matured_share = 0.25  # of a batch
+    matured_credit = 1.0  # the steps that a list earns by maturing, beside those that it earned when new
     least_batch = 8  # lists; a small memory takes small batches, so that its few passes make enough steps
     average_over = 100  # steps, or a tenth of them while there are few
 
@@ -84,6 +85,9 @@ class Learner(ABC, Generic[Network, Example]):
 
     def observe(self, transition: Transition) -> None:
         """Called once for each list, in order of arrival, for learning that is not from replay."""
+
+    def review(self, lessons: Sequence[Transition]) -> None:
+        """Called with lists that have matured, each at most once, for learning that is not from replay."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         tables = {

@@ -22,6 +22,7 @@ _HELD_OUT_LISTS = 300
 _DIAGNOSED_LISTS = 1000
 _UNTAUGHT_LISTS = 2000
 _BATCH_LISTS = 64
+_REVIEWED_LISTS = 400
 
 
 class Tallies(Struct):
@@ -32,6 +33,7 @@ class Tallies(Struct):
     owed: float = 0.0  # lists still to be sampled
     major_at: float = -1.0  # event time of the last major update
     untaught: list[int] = []  # places of recent lists that no batch has had yet
+    unreviewed: int = 0  # matured lists
 
 
 class SavedTraining(Struct):
@@ -78,14 +80,15 @@ class Training:
             self._earn(lesson.ts)
         elif lesson.matured and not self.matured.revise(lesson):
             self.matured.add(lesson)
-            self._earn(lesson.ts)
+            self.tallies.unreviewed += 1
+            self._earn(lesson.ts, self.learner.matured_credit)
 
-    def _earn(self, ts: float) -> None:
+    def _earn(self, ts: float, credit: float = 1) -> None:
         tallies, period = self.tallies, self.learner.major_period_s
         if not period:
             # The cap keeps a trainer that cannot keep up fresh: it samples less, and does not fall behind.
             ratio = self._settings.replay_ratio
-            tallies.owed = min(tallies.owed + ratio, ratio * self._settings.recent_lists)
+            tallies.owed = min(tallies.owed + ratio * credit, ratio * self._settings.recent_lists)
         elif tallies.major_at < 0:
             tallies.major_at = ts
         elif ts - tallies.major_at >= period:
@@ -104,29 +107,33 @@ class Training:
         return -int(-self.tallies.owed // self._batch_size())
 
     def step(self) -> float:
-        size = self._batch_size()
-        matured = min(int(size * self.learner.matured_share), len(self.matured))
-        self.tallies.owed -= size
-        self.tallies.steps += 1
-        learner, counts = self.learner, {self.recent: size - matured, self.matured: matured}
-        correction = learner.correction if isinstance(learner, PrioritisedLearner) else None
-        drawn = {
-            ring: (self._rng.integers(len(ring), size=count), np.ones(count))
-            if correction is None
-            else draw(ring.priorities, count, correction, self._rng)
-            for ring, count in counts.items()
-            if count
-        }
-        self._put_in_untaught(drawn[self.recent][0], size)
-        batch = self._examples(
-            [ring.held[at] for ring, (places, _) in drawn.items() for at in places.tolist()]
-        )
-        if correction is None or not isinstance(learner, PrioritisedLearner):
-            return learner.step(batch)
+        size, learner, tallies = self._batch_size(), self.learner, self.tallies
+        tallies.owed -= size
+        tallies.steps += 1
+        if tallies.unreviewed >= _REVIEWED_LISTS:
+            newest = self.matured.newest(min(tallies.unreviewed, 5 * _REVIEWED_LISTS))
+            learner.review([held.transition for held in newest])
+            tallies.unreviewed = 0
+        matured = min(int(size * learner.matured_share), len(self.matured))
+        counts = {self.recent: size - matured} | ({self.matured: matured} if matured else {})
+        if isinstance(learner, PrioritisedLearner) and (correction := learner.correction) is not None:
+            return self._prioritised_step(learner, counts, correction)
+        places = {ring: self._rng.integers(len(ring), size=count) for ring, count in counts.items()}
+        return learner.step(self._batch(places))
+
+    def _prioritised_step(
+        self, learner: PrioritisedLearner[Any, Any], counts: dict[Ring, int], correction: float
+    ) -> float:
+        drawn = {ring: draw(ring.priorities, count, correction, self._rng) for ring, count in counts.items()}
+        batch = self._batch({ring: places for ring, (places, _) in drawn.items()})
         loss, errors = learner.weighted_step(batch, np.concatenate([each for _, each in drawn.values()]))
         for ring, (places, _) in drawn.items():
             ring.priorities[places], errors = priority(errors[: len(places)]), errors[len(places) :]
         return loss
+
+    def _batch(self, places: dict[Ring, Array]) -> list[Any]:
+        self._put_in_untaught(places[self.recent], sum(map(len, places.values())))
+        return self._examples([ring.held[at] for ring, each in places.items() for at in each.tolist()])
 
     def _put_in_untaught(self, places: Array, size: int) -> None:
         """By chance alone a list would wait for thousands of others. Of too many, the newest go first."""

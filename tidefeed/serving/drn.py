@@ -29,6 +29,7 @@ _PAPER = {
     "major_period_s": 3600,
     "real_next": False,
     "click_head": False,
+    "return_reward": 0,
 }
 
 
@@ -39,6 +40,7 @@ class DrnOptions(PaperOptions, ListOptions):
     variant: Literal["DN", "DDQN", "DDQN+U", "DDQN+U+EG", "DDQN+U+DBGD"] = "DDQN+U+DBGD"
     gamma: float = Field(0.2, ge=0, lt=1)
     beta: NonNegativeFloat = 0.05
+    return_reward: NonNegativeFloat = 8
     alpha: NonNegativeFloat = 0.1
     eta: NonNegativeFloat = 0.05
     duel_share: Share = 0.1
@@ -59,7 +61,7 @@ class _Network:
         self.items = ItemCache(width, lambda tokens: item({"item_tokens": pad_tokens(tokens)}))
 
     def score(self, snapshot: Snapshot, feed: Feed) -> Array:
-        return self._request(feed | {"items": self.items.get(snapshot.serials, snapshot.item_tokens)})
+        return self._request(feed | {"items": self.items.get(snapshot.serials, snapshot.item_tokens)})[0]
 
 
 class DrnPolicy:
