@@ -98,6 +98,5 @@ def speed(report):
 
 
 def run(report):
-    torch.set_num_threads(1)
     quality()
     speed(report)

@@ -1,7 +1,5 @@
 """DeepPage in the simulated storefront against rankers that fill the grid row by row, and what it costs."""
 
-import torch
-
 from benchmarks.models import (
     SEEDS,
     UNTRAINED,
@@ -65,6 +63,5 @@ def speed(report):
 
 
 def run(report):
-    torch.set_num_threads(1)
     quality()
     speed(report)

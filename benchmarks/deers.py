@@ -1,7 +1,5 @@
 """DEERS with and without skips in the simulated shop, and the cost of serving it."""
 
-import torch
-
 from benchmarks.models import (
     SEEDS,
     UNTRAINED,
@@ -61,6 +59,5 @@ def speed(report):
 
 
 def run(report):
-    torch.set_num_threads(1)
     quality()
     speed(report)

@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.metrics import f1_score, roc_auc_score
 
 from benchmarks.models import (
@@ -108,8 +107,6 @@ def sample(path):
 
 
 def run(report):
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     quality()
     speed(report)
 

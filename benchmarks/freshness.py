@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
-from benchmarks.latency import WINDOW_S, Load, prepare
+from benchmarks.latency import WINDOW_S, Load, prepare, wait_for_trainer
 from benchmarks.live import live
 from benchmarks.traffic import Traffic
 from tidefeed.core.client import Client
@@ -56,15 +56,9 @@ def run(report):
 
             system.settle(WINDOW_S)
             closed, versions = time.monotonic(), Versions(system.kafka).catch_up()
-            system.until(lambda: not system.monitor.lag("trainer"))
-            read = time.time()
-            system.until(lambda: system.monitor.heard_from("trainer") > read and not backlog(system))
+            wait_for_trainer(system)
             versions.poll(0.2)
             last = versions.newest_first("default")[0].version
             system.until(lambda: client.recommend(candidates=["item0"]).version >= last)
             report.figure("From the last closed list to its weights", time.monotonic() - closed, "s", 15)
             versions.close()
-
-
-def backlog(system):
-    return sum(beat.backlog for beat in system.monitor.workers("trainer"))

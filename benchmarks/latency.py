@@ -83,7 +83,9 @@ def prepare(system, traffic):
 
 def wait_for_trainer(system):
     monitor = system.monitor
-    system.until(lambda: not monitor.lag("trainer") and not any(beat.backlog for beat in monitor.workers()))
+    system.until(lambda: not monitor.lag("trainer"))
+    read = time.time()
+    system.until(lambda: monitor.heard_from("trainer") > read and not monitor.backlog)
 
 
 def percentiles(rounds):

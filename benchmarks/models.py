@@ -13,6 +13,9 @@ from tidefeed.features.state import profile_key
 from tidefeed.lab.trial import START, Trial, interval
 from tidefeed.serving.policy import Order
 
+torch.set_num_threads(1)  # as in the trainer
+torch.set_flush_denormal(True)
+
 SEEDS = range(5)
 # A version needs one step before it is published, and this makes that step move nothing.
 UNTRAINED = {"learning": {"replay_ratio": 0.001}, "learning_rate": 1e-12}
@@ -72,7 +75,6 @@ def report_serving(report, name, loop, request, tensors, *, targets=True):
     `tensors(snapshot)` gives the module's arguments. The policy's time includes building its own inputs and
     drawing the list, so the module is timed both from the same snapshot and on ready tensors.
     """
-    torch.set_num_threads(1)
     snapshot, order, rng = snapshot_of(loop, request), Order(10), Random(0)
     policy = loop.ranker.surfaces["default"].new("policy", loop.gates["default"].release())
     network, ready = loop.trainings["default"].learner.served(), tensors(snapshot)

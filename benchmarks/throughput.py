@@ -16,13 +16,6 @@ def cpu_of(system, name, work):
     return system.cpu(name) - began
 
 
-def catch_up(system, role, done):
-    """The CPU seconds that a stopped role takes over its backlog."""
-    system.deployment.start_worker(role)
-    system.until(lambda: system.monitor.workers(role))  # its imports are done
-    return cpu_of(system, role, lambda: system.until(done))
-
-
 def topic_bytes(system):
     folder, sizes = system.deployment.settings.data / "kafka" / "data", {}
     for segment in folder.glob(f"{system.kafka.prefix}*/*.log"):
@@ -48,12 +41,16 @@ def run(report):
             grown = {topic: (size - before[topic]) / REQUESTS for topic, size in topic_bytes(system).items()}
             print("Bytes a request:", ", ".join(f"{t} {size:.0f}" for t, size in grown.items() if size >= 10))
 
-            system.supervisor.stop("intake", "streams")
+            system.supervisor.stop("streams")
+            system.process("intake").suspend()  # a restart would count its imports
             flood, clicks = (1, REQUESTS), monitor.totals.clicks
             bare = cpu_of(system, "echo", lambda: echo.run(flood))
             scorer = cpu_of(system, "scorer", lambda: load.run(flood, feedback=True, deadline_ms=600_000))
         time.sleep(WINDOW_S + REVISE_S)
-        intake = catch_up(system, "intake", lambda: not monitor.lag("intake"))
+        intake = -system.cpu("intake")
+        system.process("intake").resume()
+        system.until(lambda: not monitor.lag("intake"))
+        intake += system.cpu("intake")
         sent = time.time()
         requests = monitor.totals.requests
         system.deployment.start_worker("streams")

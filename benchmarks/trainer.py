@@ -3,8 +3,6 @@
 import time
 from unittest.mock import patch
 
-import torch
-
 from benchmarks.models import cpu_us
 from benchmarks.traffic import Traffic, warm_loop
 from tidefeed.core.codec import encode
@@ -24,8 +22,6 @@ def learn(training, records):
 
 
 def run(report):
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     loop = warm_loop(Traffic(1_700_000_000.0))
     records = [encode(held.transition) for held in loop.trainings["default"].recent.held]
     training = Training(loop.ranker.surfaces["default"], LearningSettings())

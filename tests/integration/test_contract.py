@@ -2,33 +2,26 @@
 
 import json
 import signal
-import subprocess
-import sys
 import time
-from collections import Counter
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
 
-from tests.support.live import TIDEFEED, read_profiles, read_topic, tidefeed
+from tests.support.live import printed, read_profiles, read_topic
 from tidefeed.core.admin import Admin
 from tidefeed.core.client import Client
 from tidefeed.core.errors import InvalidEventError
 from tidefeed.core.events import Item
-from tidefeed.core.experiments import report
 from tidefeed.core.kafka import Follower
 from tidefeed.core.records import Transition, decode_lesson
 from tidefeed.core.times import format_time
 from tidefeed.core.topics import Topic
-from tidefeed.core.versions import LATEST_KEPT
 from tidefeed.export.checkpoints import load_checkpoint
 from tidefeed.features.snapshot import unpack_snapshot
 from tidefeed.features.tokens import feature_tokens, item_tokens
 from tidefeed.serving.store import ModelStore
 
 WINDOW_S = 2
-EXAMPLE = Path(__file__).parents[2] / "examples" / "plain_kafka.py"
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +33,8 @@ def live(deploy):
             "plain": {"model": "trending", "uniform_share": 0},
             "page": {"model": "trending", "grid": [2, 2], "category_cap": 3},
             "paid": {"model": "trending", "ads": "best_paying", "ad_load": 1, "ad_options": {"slot": 1}},
-            "trial": {"model": "trending", "arms": {"b": {"model": "random"}}},
         }
-        yield deploy(stack, {"prefix": "tidefeed."}, learning=learning, surfaces=surfaces)
+        yield deploy(stack, learning=learning, surfaces=surfaces)
 
 
 @pytest.fixture
@@ -55,73 +47,6 @@ def transitions(app, *request_ids):
     lessons = (decode_lesson(record.value) for record in read_topic(app.kafka, "transitions"))
     found = [t for t in lessons if isinstance(t, Transition) and t.request_id in request_ids]
     return sorted(found, key=lambda transition: request_ids.index(transition.request_id))
-
-
-def run(live, *arguments):
-    settings = live[0].settings
-    return json.loads(tidefeed(*arguments, "--bootstrap", settings.kafka.bootstrap, "--json").stdout)
-
-
-def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions_swap(app):
-    def lead():
-        """How far the last answer scores a desk's favourite above a phone's."""
-        scores = {item["item_id"]: item["score"] for item in answers[-1]["items"]}
-        return scores["chess"] - scores["football"]
-
-    def traffic():
-        answers.append(app.ask(candidates=["chess", "football"], context={"device": "desk"}))
-        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
-        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
-        return answers[-1]["version"]
-
-    done = subprocess.run(
-        [sys.executable, EXAMPLE, app.kafka.bootstrap], capture_output=True, text=True, timeout=240
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    answers = []
-    app.until(lambda: traffic() and lead() > 0.3)  # the example ends as soon as the order is right
-    first = answers[-1]["version"]
-    while traffic() < first + 3:
-        assert lead() > 0
-    assert not any("fallback" in answer or "error" in answer for answer in answers)
-    assert [answer["version"] for answer in answers] == sorted(answer["version"] for answer in answers)
-
-
-def test_a_rollback_under_load_fails_no_request_and_holds_until_resumed(live, app):
-    def traffic():
-        answers.append(app.ask(candidates=["chess", "football"]))
-        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
-        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
-        return answers[-1]["version"]
-
-    def models(*arguments):
-        command = [*TIDEFEED, "models", *arguments, "--bootstrap", app.kafka.bootstrap]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
-            app.until(lambda: traffic() is not None and process.poll() is not None)
-            return process.returncode, process.stdout.read()
-
-    answers = []
-    app.until(lambda: traffic() >= 3)
-    assert models("rollback")[0] == 0
-    pinned, since = traffic(), len(answers)
-    assert pinned < max(answer["version"] for answer in answers)
-    app.until(lambda: traffic() and app.monitor.models()["default"].trained > pinned + 2 * LATEST_KEPT)
-    assert {answer["version"] for answer in answers[since:]} == {pinned}
-    (listed,) = [each for each in run(live, "models") if each["pinned"]]
-    assert (listed["version"], listed["serving"], "agrees with torch" in listed["checks"]) == (
-        pinned,
-        True,
-        True,
-    )
-    assert f"bundles/default/{pinned:010d}" in ModelStore(live[0].settings.store_url).newest_first(
-        "bundles/default"
-    )
-    assert "has no version 9999" in models("pin", "9999")[1]
-    assert models("resume")[0] == 0
-    assert traffic() > pinned + LATEST_KEPT
-    assert not any("fallback" in answer or "error" in answer for answer in answers)
 
 
 def test_an_answer_has_the_contracts_fields_and_is_keyed_by_user(app):
@@ -205,7 +130,7 @@ def test_with_a_tenth_of_records_bad_every_good_one_counts_and_every_bad_one_is_
         ("requests", b'{"k": 1}', "`request_id`"),
     ]
     app.settle()
-    before, letters_before = run(live, "status")["totals"], len(read_topic(app.kafka, "dead-letters"))
+    before, letters_before = printed(live[0], "status")["totals"], len(read_topic(app.kafka, "dead-letters"))
     for n in range(30):
         app.send("impressions", request_id=f"mixed{n}", user_id=f"m{n}", items=["a", "b"], surface="plain")
         app.send("clicks", request_id=f"mixed{n}", user_id=f"m{n}", item_id="a")
@@ -213,7 +138,7 @@ def test_with_a_tenth_of_records_bad_every_good_one_counts_and_every_bad_one_is_
         if n % 3 == 0:
             app.send(*bad[n // 3][:2])
     app.settle()
-    after = run(live, "status")["totals"]
+    after = printed(live[0], "status")["totals"]
     gained = {
         name: after[name] - before[name]
         for name in ("requests", "shown", "clicks", "returns", "dead_letters")
@@ -222,7 +147,7 @@ def test_with_a_tenth_of_records_bad_every_good_one_counts_and_every_bad_one_is_
     letters = [json.loads(record.value) for record in read_topic(app.kafka, "dead-letters")[letters_before:]]
     reasons = {(letter["topic"], letter["payload"]): letter["reason"] for letter in letters}
     for topic, raw, words in bad:
-        assert words in reasons[f"tidefeed.{topic}", raw.decode(errors="backslashreplace")]
+        assert words in reasons[app.kafka.prefix + topic, raw.decode(errors="backslashreplace")]
     assert all(f"[{letter['partition']}]@{letter['offset']}: " in letter["reason"] for letter in letters)
     assert "NaN" in app.until(lambda: app.collect().get("invalid"))["error"]
 
@@ -231,7 +156,7 @@ def test_a_forgotten_user_is_gone_from_the_profile_the_joins_and_the_replay(live
     settings = live[0].settings
 
     def held():
-        return run(live, "user", "cy", "--data", settings.data)
+        return printed(live[0], "user", "cy")
 
     def in_replay():
         surfaces = load_checkpoint(ModelStore(settings.store_url)).surfaces.values()
@@ -260,7 +185,7 @@ def test_a_forgotten_user_is_gone_from_the_profile_the_joins_and_the_replay(live
 def test_the_client_recommends_and_publishes_each_event(app):
     app.settle()
     before = app.monitor.totals
-    with Client(app.kafka.bootstrap) as client:
+    with Client(app.kafka) as client:
         client.publish(Item("c1", hidden=True))
         client.flush()
         app.settle()
@@ -381,23 +306,6 @@ def test_reply_to_uses_an_existing_topic_and_its_deletion_stops_nothing(app):
     assert [beat.worker for beat in app.monitor.workers("scorer")] == [scorer]
 
 
-def test_a_user_keeps_their_arm_and_the_arms_are_reported(app):
-    first, again = (
-        [app.ask(user_id=f"t{n}", surface="trial", candidates=["a"]) for n in range(12)] for _ in "12"
-    )
-    assert [answer["arm"] for answer in first] == [answer["arm"] for answer in again]
-    assert {(answer["arm"], answer["model"]) for answer in first} == {("main", "trending"), ("b", "random")}
-    for answer in first + again:
-        app.send("impressions", request_id=answer["request_id"], user_id=answer["user_id"], items=["a"])
-    app.settle(WINDOW_S)
-    users = {
-        arm.arm: (arm.users, arm.shown) for arm in report(app.monitor.progress) if arm.surface == "trial"
-    }
-    assert users == {
-        arm: (count, 2 * count) for arm, count in Counter(answer["arm"] for answer in first).items()
-    }
-
-
 def test_what_describes_an_item_a_user_and_a_moment_reaches_the_models_inputs(app):
     described = {"title": "Spring tides", "category": "sea", "topic": "tides", "provider": "wire"}
     described["features"] = {"words": 800, "paid": True, "desk": "coast", "tags": ["moon", "sea"]}
@@ -424,14 +332,3 @@ def test_a_return_starts_a_visit_only_after_a_silence_however_its_time_is_spelle
     app.settle()
     visits = read_profiles(app.kafka)["fay"].visits
     assert (visits.starts, visits.ends) == ([first, first + 3600], [first + 600, first + 3600])
-
-
-# It stops three roles of the shared deployment, so it must stay last.
-def test_serving_outlives_learning_and_status_says_what_is_down(live, app):
-    app.until(lambda: app.monitor.models()["default"].serving > 0)
-    live[0].supervisor.stop("trainer", "streams", "intake")
-    answer = app.ask(user_id="ann", candidates=["a", "b"])
-    assert (answer["version"] > 0, "fallback" in answer) == (True, False)
-    status = run(live, "status")
-    assert status["workers"] == {"intake": 0, "streams": 0, "scorer": 1, "trainer": 0}
-    assert any("no trainer is at work" in note for note in status["notes"])

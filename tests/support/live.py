@@ -1,6 +1,7 @@
 """Talking to a deployment on the real broker."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -21,6 +22,12 @@ def tidefeed(*arguments, check=True, **options):
     )
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def printed(deployment, *arguments):
+    """What a command says of this deployment, as JSON."""
+    environment = os.environ | deployment.settings.as_environment()
+    return json.loads(tidefeed(*arguments, "--json", env=environment).stdout)
 
 
 def eventually(probe, timeout=90, meanwhile=lambda: None):

@@ -86,6 +86,11 @@ class Monitor:
         beats = [beat for at, beat in self._beats.values() if at > since and not beat.stopped]
         return [beat for beat in beats if role in (None, beat.role)]
 
+    @property
+    def backlog(self) -> int:
+        """Steps and versions that the trainer owes for what it has read."""
+        return sum(beat.backlog for beat in self.workers("trainer"))
+
     def heard_from(self, role: str) -> float:
         return max((at for at, beat in self._beats.values() if beat.role == role), default=0)
 

@@ -66,7 +66,7 @@ class Driver:
             self._wait(lambda: self.monitor.clock >= self._clock, "the clock")
         else:
             self._wait(lambda: self.monitor.lag("streams") < 1000, "the streams role")
-        self._wait(lambda: self._trainer_backlog() <= _TRAINER_STEPS, "the trainer")
+        self._wait(lambda: self.monitor.backlog <= _TRAINER_STEPS, "the trainer")
 
     def finish(self, clock: float) -> None:
         """Also wait until the trainer has learned all it can, and the scorers serve the result."""
@@ -76,15 +76,10 @@ class Driver:
         if monitor.workers("trainer"):
             self._wait(lambda: not monitor.lag("trainer"), "the trainer")
             read = time.time()
-            self._wait(
-                lambda: monitor.heard_from("trainer") > read and not self._trainer_backlog(), "the trainer"
-            )
+            self._wait(lambda: monitor.heard_from("trainer") > read and not monitor.backlog, "the trainer")
             self._wait(
                 lambda: all(v.serving >= v.trained for v in monitor.models().values()), "the last version"
             )
-
-    def _trainer_backlog(self) -> int:
-        return sum(beat.backlog for beat in self.monitor.workers("trainer"))
 
     def _ask(self, requests: list[bytes]) -> list[Recommendation]:
         answers: list[Recommendation] = []
