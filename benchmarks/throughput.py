@@ -50,6 +50,7 @@ def run(report):
         intake = -system.cpu("intake")
         system.process("intake").resume()
         system.until(lambda: not monitor.lag("intake"))
+        time.sleep(2)
         intake += system.cpu("intake")
         sent = time.time()
         requests = monitor.totals.requests

@@ -4,11 +4,17 @@ from random import Random
 import numpy as np
 import pytest
 
-from tidefeed.serving.exploration import RankDraws, draw_greedy, draw_interleaved
+from tidefeed.serving.exploration import RankDraws, draw_greedy, draw_interleaved, top
 from tidefeed.serving.policy import Order
 
 A, B, C, D, E = range(5)
 MAIN, EXPLORER = np.array([4.0, 3, 2, 1, 0]), np.array([1.0, 2, 4, 3, 0])  # (A, B, C) and (C, D, B)
+
+
+@pytest.mark.parametrize("k", [0, 1, 10, 25, 40])
+def test_the_top_is_that_of_a_stable_sort(k):
+    scores = np.random.default_rng(k).integers(8, size=25).astype(np.float32)
+    assert top(scores, k) == sorted(range(25), key=lambda pick: -scores[pick])[:k]
 
 
 def test_rank_probabilities_match_the_worked_example():

@@ -68,15 +68,13 @@ class Snapshot(Struct, gc=False):
 
     def after_feedback(self, clicked: Array) -> "Snapshot":
         """A guess at the next state: the same moment, with these candidates clicked."""
-        new, cut = self.properties[clicked], self.clicks
+        new, cut, ages = self.properties[clicked], self.clicks, self.trail_ages
         first = max(0, cut + len(new) - TRAIL_LENGTH)
         return replace(
             self,
             clicks=cut + len(new) - first,
             older=(self.older[0] + first, self.older[1]),
-            trail_ages=np.insert(self.trail_ages, [cut] * len(new), 0)[first:]
-            if len(new)
-            else self.trail_ages,
+            trail_ages=np.concatenate([ages[:cut], np.zeros(len(new), np.float32), ages[cut:]])[first:],
             trail=np.concatenate([self.trail[:cut], new, self.trail[cut:]])[first:],
         )
 

@@ -11,12 +11,30 @@ from random import Random
 import numpy as np
 
 from tidefeed.core.codec import Array
+from tidefeed.features.compiled import INT, compiled, reads
 from tidefeed.serving.policy import Order, Slate
+
+_FEW = 32
 
 
 def top(scores: Array, k: int) -> list[int]:
     """Ties go to the earliest candidate."""
+    if k <= _FEW and scores.dtype == np.float32:
+        return _top_few(np.ascontiguousarray(scores), k).tolist()
     return (-scores).argsort(kind="stable")[:k].tolist()
+
+
+@compiled(reads(np.float32), INT)
+def _top_few(scores: Array, k: int) -> Array:
+    """An insertion sort that keeps only the first k."""
+    best = np.empty(k + 1, np.int64)
+    for pick, score in enumerate(scores):
+        place = min(pick, k)
+        while place and score > scores[best[place - 1]]:
+            best[place] = best[place - 1]
+            place -= 1
+        best[place] = pick
+    return best[: min(k, len(scores))]
 
 
 class Pool:
@@ -65,14 +83,13 @@ def draw_greedy(scores: Array, order: Order, uniform: float, rng: Random) -> Sla
         chances: list[float | None] = [uniform / (count - slot) + 1 - uniform for slot in range(len(picks))]
         return Slate(picks, scores.take(picks).tolist(), chances)
     pool = Pool(count, order)
-    rankings = np.argsort(-scores, kind="stable")[..., : pool.depth].tolist()
-    barred, ranking, best = pool.barred, rankings, 0
+    barred, ranking, best = pool.barred, [] if by_slot else top(scores, pool.depth), 0
     propensities: list[float | None] = []
     slots, picks = [], []
     for slot, pick, free in pool.slots():
         if pick is None:
             if by_slot:
-                ranking, best = rankings[slot], 0
+                ranking, best = top(scores[slot], pool.depth), 0
             while ranking[best] in barred:
                 best += 1
             pick = pool.any(rng) if coins[slot] < uniform else ranking[best]
