@@ -16,7 +16,9 @@ RULES = {"dear": "random"}  # or else trending
 
 def new_world(model, surface):
     world = STAGES[model].world
-    return (partial(world, step_s=STEP_S) if model == "drn" else world)(SEED, START, surface=surface)
+    if model == "drn":  # in these few hours, a smaller audience would leave its lead within chance
+        world = partial(world, step_s=STEP_S, readers=8000)
+    return world(SEED, START, surface=surface)
 
 
 class Judged:

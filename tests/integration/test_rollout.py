@@ -30,6 +30,14 @@ def app(live):
     return live[1]
 
 
+def teach(app):
+    """One reader at a desk, who clicks chess. Returns their answer."""
+    answer = app.ask(candidates=["chess", "football"], context={"device": "desk"})
+    app.send("impressions", request_id=answer["request_id"], items=["chess", "football"])
+    app.send("clicks", request_id=answer["request_id"], item_id="chess")
+    return answer
+
+
 def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions_swap(app):
     def lead():
         """How far the last answer scores a desk's favourite above a phone's."""
@@ -37,9 +45,7 @@ def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions
         return scores["chess"] - scores["football"]
 
     def traffic():
-        answers.append(app.ask(candidates=["chess", "football"], context={"device": "desk"}))
-        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
-        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
+        answers.append(teach(app))
         return answers[-1]["version"]
 
     done = subprocess.run(
@@ -49,17 +55,15 @@ def test_the_plain_example_teaches_the_model_and_no_request_fails_while_versions
     answers = []
     app.until(lambda: traffic() and lead() > 0.3)  # the example ends as soon as the order is right
     first = answers[-1]["version"]
-    while traffic() < first + 3:
-        assert lead() > 0
+    app.until(lambda: traffic() >= first + 3 or lead() <= 0)
+    assert lead() > 0
     assert not any("fallback" in answer or "error" in answer for answer in answers)
     assert [answer["version"] for answer in answers] == sorted(answer["version"] for answer in answers)
 
 
 def test_a_rollback_under_load_fails_no_request_and_holds_until_resumed(live, app):
     def traffic():
-        answers.append(app.ask(candidates=["chess", "football"]))
-        app.send("impressions", request_id=answers[-1]["request_id"], items=["chess", "football"])
-        app.send("clicks", request_id=answers[-1]["request_id"], item_id="chess")
+        answers.append(teach(app))
         return answers[-1]["version"]
 
     def models(*arguments):
@@ -111,7 +115,7 @@ def test_a_user_keeps_their_arm_and_the_arms_are_reported(app):
 
 # It stops three roles of the shared deployment, so it must stay last.
 def test_serving_outlives_learning_and_status_says_what_is_down(live, app):
-    app.until(lambda: app.monitor.models()["default"].serving > 0)
+    app.until(lambda: teach(app)["version"])
     live[0].supervisor.stop("trainer", "streams", "intake")
     answer = app.ask(user_id="ann", candidates=["a", "b"])
     assert (answer["version"] > 0, "fallback" in answer) == (True, False)

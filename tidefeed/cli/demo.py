@@ -16,6 +16,7 @@ from tidefeed.lab.stages import STAGES, Stage
 from tidefeed.lab.worlds.visitors import START, Tally, World
 
 _REPORT_S = 5
+_FIRST_VERSION_S = 120  # how much longer a slow machine may play for the model to serve at all
 
 
 def run_demo(model: str, seconds: float, seed: int, port: int | None) -> None:
@@ -68,7 +69,7 @@ class _Show:
             + "".join(f"{name:>13}" for name in worlds)
         )
         began, reported, reported_at = time.monotonic(), 0, 0.0
-        while (elapsed := time.monotonic() - began) < seconds:
+        while (elapsed := time.monotonic() - began) < seconds + _FIRST_VERSION_S * (not self._version()):
             driver.act(list(worlds.values()))
             self._history.append({name: copy(world.tally) for name, world in worlds.items()})
             if elapsed - reported_at >= _REPORT_S:
