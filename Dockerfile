@@ -8,5 +8,7 @@ RUN pip install --no-cache-dir . \
     && install -d -o tidefeed /data
 
 USER tidefeed
+# Compiles the feature loops into the user's cache, so that no container has to.
+RUN cd / && python -c "import tidefeed.serving.drn"
 EXPOSE 8080
 ENTRYPOINT ["tidefeed"]

@@ -18,6 +18,8 @@ DEFAULT = [
     "trainer",
     "freshness",
     "gateway",
+    "interfaces",
+    "commands",
 ]
 
 

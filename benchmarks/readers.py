@@ -21,7 +21,7 @@ from tidefeed.lab.worlds.visitors import START
 from tidefeed.serving.exploration import draw_greedy
 from tidefeed.serving.policy import ListOptions
 
-SEEDS, READERS, STEPS, PUBLISH_EVERY = range(11, 16), 100, 30 * 72, 6
+SEEDS, STEPS, PUBLISH_EVERY = range(11, 16), 30 * 72, 6
 PEER = "Vowpal Wabbit"
 POLICIES = {
     "drn": {},
@@ -30,6 +30,7 @@ POLICIES = {
     PEER: {"model": "trending"},
     "trending": {"model": "trending"},
 }
+AUDIENCES = {100: list(POLICIES), 300: ["drn", PEER]}  # readers at the start
 
 
 class Bandit:
@@ -62,30 +63,35 @@ class Bandit:
             self._workspace.learn([shared, f"0:{-reward}:1 {action} |P depth:{math.log1p(slot):.3f}"])
 
 
-def play(name, seed, steps=STEPS, **bandit):
+def play(readers, name, seed):
     """Clicks for each starting reader, the click rate, and the readers who are still active."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    world = Readers(seed, START, readers=READERS, candidates=40)
+    world = Readers(seed, START, readers=readers, candidates=40)
     trial = Trial(world, Settings(learning={"seed": seed}, surfaces={"default": POLICIES[name]}))
     if name == PEER:
-        peer = Bandit(**bandit)
+        peer = Bandit()
         trial.loop.ranker.install("default", peer, 1)
-        for _ in range(steps):
+        for _ in range(STEPS):
             for lesson in trial.step():
                 if isinstance(lesson, Transition) and lesson.revision == 0:
                     peer.learn(lesson)
     else:
-        trial.play(steps, PUBLISH_EVERY)
-    return world.tally.clicks / READERS, world.tally.clicks / world.tally.shown, world.active_readers
+        trial.play(STEPS, PUBLISH_EVERY)
+    return world.tally.clicks / readers, world.tally.clicks / world.tally.shown, world.active_readers
 
 
 def run(_report):
+    for readers, names in AUDIENCES.items():
+        compare(readers, names)
+
+
+def compare(readers, names):
     with ProcessPoolExecutor() as pool:
-        runs = list(pool.map(play, *zip(*product(POLICIES, SEEDS), strict=True)))
-    results = dict(zip(POLICIES, np.reshape(runs, (len(POLICIES), len(SEEDS), 3)), strict=True))
-    print("Simulated | clicks a starting reader | click rate | active at the end | drn's lead | in active")
+        runs = list(pool.map(play, *zip(*product([readers], names, SEEDS), strict=True)))
+    results = dict(zip(names, np.reshape(runs, (len(names), len(SEEDS), 3)), strict=True))
+    print(f"{readers} simulated | clicks each | click rate | active at the end | drn's lead | in active")
     for name, own in results.items():
         lead = results["drn"] - own
         print(" | ".join([name, *map(interval, own.T), interval(lead[:, 0]), interval(lead[:, 2])]))
-    print(f"drn's clicks over {PEER}'s: {interval(results['drn'][:, 0] / results[PEER][:, 0])}")
+    print(f"drn's clicks over {PEER}'s: {interval(results['drn'][:, 0] / results[PEER][:, 0])}", flush=True)

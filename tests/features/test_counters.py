@@ -28,6 +28,14 @@ def test_partitions_add_up_and_a_repeated_block_changes_nothing():
     assert read(catalogue, ["a"], T0 + 2 * HOUR)[0] == pytest.approx([*expected, 0, 0, 0, 0, 0], rel=1e-5)
 
 
+def test_adopted_counts_are_written_with_no_feedback_beside_them():
+    source, tally, catalogue = Tally(), Tally(), Catalogue(Settings())
+    source.add(["a"], T0, T0, shown=3)
+    tally.adopt(next(source.drain())[1])
+    catalogue.count(0, next(tally.drain())[1])
+    assert read(catalogue, ["a"], T0 + 1)[0, -1] == pytest.approx(3)
+
+
 def test_the_compacted_log_stays_short_and_restores_the_counts(monkeypatch):
     monkeypatch.setattr(counters, "_LOG_SLACK", 100)
     tally, live, log, rng = Tally(), Catalogue(Settings()), {}, np.random.default_rng(0)

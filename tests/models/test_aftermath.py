@@ -37,9 +37,8 @@ def test_neither_chance_nor_who_clicks_is_taken_for_an_effect(fans):
     assert sum(fitted(seed, fans=fans).effects().any() for seed in range(30)) <= 1
 
 
-@pytest.mark.parametrize(("options", "winner"), [({}, "sound"), ({"return_reward": 0}, "bait")])
-def test_a_new_item_like_those_whose_clicks_drove_users_away_ranks_lower(options, winner):
-    loop, rng, returns = new_loop({"replay_ratio": 2}, **options), random.Random(0), {}
+def test_a_new_item_like_those_whose_clicks_drove_users_away_ranks_lower_unless_that_is_switched_off():
+    loop, rng, returns = new_loop({"replay_ratio": 2}), random.Random(0), {}
     for n in range(4000):
         ts, user, kind = T0 + n * DAY / 1000, f"u{n}", rng.choice(["sound", "bait"])
         loop.send(Item(f"i{n}", provider=kind, ts=ts - 1))
@@ -52,7 +51,11 @@ def test_a_new_item_like_those_whose_clicks_drove_users_away_ranks_lower(options
             loop.send(Return(returns[n], ts=ts))
         if n % 100 == 99:
             loop.advance(ts + 2, publish=n in (999, 3999))
-    for kind in ("sound", "bait"):
-        loop.send(Item(kind, provider=kind, ts=ts + HOUR))
-    found = scores(loop, "new", ["sound", "bait"], ts + HOUR + 1)
-    assert max(found, key=found.get) == winner
+    plain = new_loop(return_reward=0)
+    plain.trainings["default"].load(loop.trainings["default"].save())
+    plain.advance(ts + 2)
+    for each, winner in ((loop, "sound"), (plain, "bait")):
+        for kind in ("sound", "bait"):
+            each.send(Item(kind, provider=kind, ts=ts + HOUR))
+        found = scores(each, "new", ["sound", "bait"], ts + HOUR + 1)
+        assert max(found, key=found.get) == winner

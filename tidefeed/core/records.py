@@ -153,7 +153,7 @@ class Progress(Struct):
     refused: dict[str, int] = {}  # input partition → offset of its last dead letter
     totals: Totals = field(default_factory=Totals)
     arms: dict[str, ArmTally] = {}
-    long_due: float = 0.0  # when the quota next lets a list into the long-lived sample
+    long_due: dict[str, float] = {}  # surface → when its quota next lets a list into the long-lived sample
 
 
 class Manifest(Struct, tag="manifest"):

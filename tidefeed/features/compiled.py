@@ -24,4 +24,12 @@ def compiled(*arguments: Any) -> Callable[[F], F]:
 
     The result is cached by the time of the function's own file. Touch it after changing a constant elsewhere.
     """
-    return numba.njit(arguments, cache=True, boundscheck=True, error_model="numpy")  # type: ignore[return-value]
+
+    def compile_(function: F) -> Any:
+        options: dict[str, Any] = {"boundscheck": True, "error_model": "numpy"}
+        try:
+            return numba.njit(arguments, cache=True, **options)(function)
+        except RuntimeError:  # there is nowhere to write, as in a read-only container
+            return numba.njit(arguments, **options)(function)
+
+    return compile_

@@ -145,7 +145,7 @@ class Tally:
     def _apply_pending(self) -> Array:
         """Returns the rows that changed."""
         self._reserve()
-        batches = np.array(self._pending)
+        batches = np.array(self._pending, float)
         facts = np.repeat(batches[:, 1:], batches[:, 0].astype(int), axis=0)  # [n, 3] ts, clicked, shown
         rows, each = np.unique(self._pending_rows, return_inverse=True)
         self._pending, self._pending_rows = [], []

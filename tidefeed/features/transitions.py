@@ -63,8 +63,7 @@ class Assembler:
         """Something new was shown: the click window starts again."""
         if join.opened is None:
             join.held_until = at + self._revisable_s
-            if join.user and not self.lessons.view(join).cards:
-                join.long_lived = self._in_long_sample(join, at, progress)
+            join.long_lived = bool(join.user) and self._in_long_sample(join, at, progress)
         join.opened = min(join.opened or at, at)
         join.closes = max(join.closes or 0, at + self._settings.click_window_s)
 
@@ -72,9 +71,10 @@ class Assembler:
         """A share by hash, and a quota besides, since a small feed has no list to spare."""
         if in_sample("long", join.request_id, self._settings.long_share):
             return True
-        if not self._settings.long_per_hour or at < progress.long_due:
+        due = progress.long_due.get(surface := join.surface or DEFAULT_SURFACE, 0)
+        if not self._settings.long_per_hour or at < due:
             return False
-        progress.long_due = max(progress.long_due, at - HOUR) + HOUR / self._settings.long_per_hour
+        progress.long_due[surface] = max(due, at - HOUR) + HOUR / self._settings.long_per_hour
         return True
 
     @staticmethod

@@ -39,6 +39,7 @@ from tidefeed.serving.drn import DrnOptions
 _REQUEST_AXES = {"tokens": [1], "bags": [2], "action": [0], "items": [0]}
 _REST_WEIGHT = 0.1  # of its squared error, beside the log loss
 _DECAY = {"weight_decay": 0.2}
+_REVIEWED_AT_ONCE = 100  # lists; each item is padded to the widest
 _USUAL_OVER = 500  # steps
 # Embeddings start at zero, where a user's and an item's give each other no gradient, so they start fast.
 _HEAD_START, _HEAD_START_STEPS = 10, 200
@@ -83,6 +84,7 @@ class DrnLearner(Learner[DrnNetwork, Example]):
         self._duels = Duels(options.minor_period_s)
         self._census, self._aftermath = Census(), Aftermath()
         self._click = max(0.0, learning.rewards["click"]) if options.click_head else 0.0
+        self._return_reward = options.return_reward if options.beta and self._click else 0.0
         self.mix = torch.tensor([self._click, 1.0, options.beta], device=self.device)
         # A later click is part of this step's rest.
         self._carried = torch.tensor([[0, self._click, 0], [0, 1, 0], [0, 0, 1]], device=self.device)
@@ -151,24 +153,29 @@ class DrnLearner(Learner[DrnNetwork, Example]):
             for network in (self.online, self.average):
                 perturb(network.parameters(), noise(network, won), self._options.eta * self._options.alpha)
 
-    @torch.no_grad()
     def review(self, lessons: Sequence[Transition]) -> None:
-        options, network = self._options, self.average
-        lessons = [lesson for lesson in lessons if lesson.activeness is not None]
-        if not (lessons and options.beta and options.return_reward and self._click):
+        if not self._return_reward:
             return
-        batch = collate([_inputs(shown(lesson.step)) for lesson in lessons])
+        lessons = [lesson for lesson in lessons if lesson.activeness is not None]
+        common = self.average.embed.rows.cpu().numpy() > 0
+        for first in range(0, len(lessons), _REVIEWED_AT_ONCE):
+            self._review(lessons[first : first + _REVIEWED_AT_ONCE], common)
+        self._set_worth(common)
+
+    @torch.no_grad()
+    def _review(self, lessons: Sequence[Transition], common: Array) -> None:
+        network, batch = self.average, collate([_inputs(shown(lesson.step)) for lesson in lessons])
         slots = torch.tensor([slot for lesson in lessons for slot in lesson.slots], device=self.device)
         expected = (network(self.tensors(batch))[:, 0] * network.attention(slots)).clamp(max=1).cpu().numpy()
         surprises = (np.concatenate([lesson.rewards for lesson in lessons]) > 0) - expected
-        if not np.isfinite(surprises).all():
-            return
-        common, tokens = network.embed.rows.cpu().numpy() > 0, batch["item_tokens"]
-        returns = np.array([lesson.returns for lesson in lessons])
-        self._aftermath.learn(batch["state"], returns, batch["owner"], surprises, tokens * common[tokens])
-        worth = torch.from_numpy(options.return_reward * self._aftermath.effects() * common)
-        for each in (self.online, self.average):
-            each.worth.copy_(worth)
+        if np.isfinite(surprises).all():  # the sums would keep a NaN for good
+            returns, tokens = np.array([lesson.returns for lesson in lessons]), batch["item_tokens"]
+            self._aftermath.learn(batch["state"], returns, batch["owner"], surprises, tokens * common[tokens])
+
+    def _set_worth(self, common: Array) -> None:
+        worth = torch.from_numpy(self._return_reward * self._aftermath.effects() * common)
+        for network in (self.online, self.average):
+            network.worth.copy_(worth)
 
     def misfit(self, network: DrnNetwork, examples: Sequence[Example]) -> Tensor:
         squares = (self.errors(network, network, examples)[:, :2] @ self.mix[:2]).square()
@@ -198,3 +205,5 @@ class DrnLearner(Learner[DrnNetwork, Example]):
         self._duels.load(state["duels"])
         self._census.load(unprefixed("census", state))
         self._aftermath.load(unprefixed("aftermath", state))
+        if not self._return_reward:  # it may have been switched off since
+            self._set_worth(np.zeros(1))
