@@ -28,6 +28,14 @@ def test_partitions_add_up_and_a_repeated_block_changes_nothing():
     assert read(catalogue, ["a"], T0 + 2 * HOUR)[0] == pytest.approx([*expected, 0, 0, 0, 0, 0], rel=1e-5)
 
 
+def test_a_busy_items_counts_decay_in_the_longest_window_too():
+    tally = Tally()
+    tally.add(["a"], T0, T0, clicked=1)
+    for step in range(1, 20_001):
+        tally.add(["a"], T0 + step / 10, T0, shown=1)
+    assert 1 - next(tally.drain())[1].counts[0, 4] == pytest.approx(2000 / WINDOWS[-1], rel=0.01)
+
+
 def test_adopted_counts_are_written_with_no_feedback_beside_them():
     source, tally, catalogue = Tally(), Tally(), Catalogue(Settings())
     source.add(["a"], T0, T0, shown=3)

@@ -28,19 +28,21 @@ _LOG_SLACK = 50_000
 @compiled(FLOAT, INT)
 def _left(elapsed: float, window: int) -> float:
     """The share of a count that is left. Time never runs backwards."""
-    return math.exp(np.float32(max(elapsed, 0) * _RATES[window]))
+    return math.exp(elapsed * _RATES[window]) if elapsed > 0 else 1.0
 
 
-@compiled(reads(np.float64, 2), reads(np.float64))
-def _decayed(counts: Array, elapsed: Array) -> Array:
-    """counts [n, 10] after elapsed [n] seconds."""
-    found = np.empty_like(counts)
-    for row, seconds in enumerate(elapsed):
-        for window in range(_SPANS):
-            left = _left(seconds, window)
-            for column in (window, _SPANS + window):
-                found[row, column] = counts[row, column] * left
-    return found
+@compiled(writes(np.float64, 2), writes(np.float64), reads(np.int64), reads(np.float64, 2))
+def _add(counts: Array, last: Array, rows: Array, batches: Array) -> None:
+    """A batch is how many of the `rows` it has, its time, and the clicks and showings of each."""
+    end = 0
+    for size, ts, clicked, shown in batches:
+        first, end = end, end + int(size)
+        for row in rows[first:end]:
+            for window in range(_SPANS):
+                old, new = _left(ts - last[row], window), _left(last[row] - ts, window)
+                counts[row, window] = counts[row, window] * old + clicked * new
+                counts[row, _SPANS + window] = counts[row, _SPANS + window] * old + shown * new
+            last[row] = max(last[row], ts)
 
 
 def grown(array: Array, rows: int) -> Array:
@@ -145,18 +147,10 @@ class Tally:
     def _apply_pending(self) -> Array:
         """Returns the rows that changed."""
         self._reserve()
-        batches = np.array(self._pending, float)
-        facts = np.repeat(batches[:, 1:], batches[:, 0].astype(int), axis=0)  # [n, 3] ts, clicked, shown
-        rows, each = np.unique(self._pending_rows, return_inverse=True)
+        rows = np.array(self._pending_rows, np.int64)
+        _add(self._counts, self._last, rows, np.array(self._pending, float))
         self._pending, self._pending_rows = [], []
-        before = self._last[rows]
-        last = before.copy()
-        np.maximum.at(last, each, facts[:, 0])
-        added = _decayed(np.repeat(facts[:, 1:], 5, axis=1), last[each] - facts[:, 0])
-        sums = np.stack([np.bincount(each, column) for column in added.T], axis=1)
-        self._counts[rows] = _decayed(self._counts.take(rows, 0), last - before) + sums
-        self._last[rows] = last
-        return rows
+        return np.unique(rows)
 
     def _drop_idle(self) -> Array:
         live = np.flatnonzero(self._last[: len(self._items)] > self._last.max() - KEPT_S)

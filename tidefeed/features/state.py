@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -112,7 +113,7 @@ class State:
         """What has changed since the last call. An empty value is a deletion."""
         self._flush()
         changes, self._changes = self._changes, {}
-        return (row[:2] for row in changes.values())
+        return map(itemgetter(0, 1), changes.values())
 
     def close(self) -> None:
         self._store.close()

@@ -185,18 +185,17 @@ class Timeline:
             self.assembler.hold_snapshot(join, snapshot, "ad")
 
     def _on_impression(self, join: Join, profile: Profile, impression: Impression, at: float) -> bool:
-        positions = impression.positions or [-1] * len(impression.items)
-        sightings = {  # reversed, so that an item listed twice keeps its first place
-            item: (impression.ts, order, positions[order], at)
-            for order, item in reversed(list(enumerate(impression.items)))
-        }
+        items, ts = impression.items, impression.ts
+        positions = impression.positions or [-1] * len(items)
+        # In reverse, so that an item listed twice keeps its first place.
+        sightings = {items[order]: (ts, order, positions[order], at) for order in reversed(range(len(items)))}
         join.foreign |= impression.ranker != OWN_RANKER
         if not join.served:
             join.surface, join.context = (
                 join.surface or impression.surface,
                 join.context or impression.context,
             )
-        new = self._show(join, profile, sightings, impression.ts, at)
+        new = self._show(join, profile, sightings, ts, at)
         self.assembler.save(join)
         return new
 
